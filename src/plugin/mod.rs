@@ -78,6 +78,7 @@ pub(crate) use parser::READY_POLL_INTERVAL;
 pub(crate) use prefetch::ParseQueue;
 pub(crate) use reemit::REEMITTED_CHUNK_SIZE;
 pub(crate) use registry::{Entry, SCRIPT_KEY};
+pub(crate) use rejections::wait_until_safe;
 pub(crate) use ruby_plugin::{RubyCause, RubyPlugin};
 pub(crate) use send_queue::{SendQueue, Turn};
 pub(crate) use setup::Host;

@@ -36,9 +36,12 @@ impl Chunk {
     async fn emit_events(&self, indexes: Vec<usize>, reason: &str, rejects: &Emitter) -> Result<(), WriteError> {
         let entries = self.gather(move |_, index| indexes.binary_search(&index).is_ok()).await?;
         let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-        let tag = self.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
-        rejects.reject(Batch { tag, entries, receipt }, reason, &mut Pressure::default());
+        rejects.reject(Batch { tag: self.tag_for_rejects(), entries, receipt }, reason, &mut Pressure::default());
         wait_until_safe(claim, || format!("cannot keep the events that were rejected: {reason}")).await
+    }
+
+    pub(crate) fn tag_for_rejects(&self) -> Tag {
+        self.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into())
     }
 
     async fn gather(&self, is_wanted: impl Fn(&Self, usize) -> bool + Send + 'static) -> Result<Entries, WriteError> {
@@ -56,7 +59,7 @@ impl Chunk {
     }
 }
 
-async fn wait_until_safe(claim: Claim, failure: impl FnOnce() -> String) -> Result<(), WriteError> {
+pub async fn wait_until_safe(claim: Claim, failure: impl FnOnce() -> String) -> Result<(), WriteError> {
     match tokio::time::timeout(TIMEOUT, claim.wait()).await {
         Ok(Outcome::Settled) => Ok(()),
         _ => Err(WriteError::Failed(failure())),

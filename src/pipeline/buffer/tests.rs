@@ -530,9 +530,11 @@ async fn each_output_keeps_its_own_progress_and_each_event_is_counted_once() {
 
 #[test]
 fn a_retry_waits_as_long_as_the_destination_has_asked() {
-    for (error, others_wait) in
-        [(WriteError::Unreachable as fn(String) -> WriteError, true), (WriteError::Failed, false)]
-    {
+    for (error, others_wait) in [
+        (WriteError::Unreachable as fn(String) -> WriteError, true),
+        (WriteError::Failed, false),
+        (WriteError::Blocked, false),
+    ] {
         let mut bench = Bench::new("<buffer tag>\nflush_mode immediate\n</buffer>");
         bench.add("a", 0..3);
         let (attempt, chunk) = bench.begin().unwrap();

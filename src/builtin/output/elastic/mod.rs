@@ -111,11 +111,12 @@ impl Elastic {
         }
         match (result?, &self.retry_route) {
             (None, _) => Ok(()),
-            (Some(reason), Some((tag, emitter))) => {
+            // Events that have come back with that tag are retried in the buffer, where the wait grows and has an end.
+            (Some(reason), Some((tag, emitter))) if chunk.key.tag.as_ref() != Some(tag) => {
                 warn_throttled!((); reason, "events are routed again with the tag `{tag}`");
                 chunk.emit_pending(tag.clone(), emitter).await
             }
-            (Some(reason), None) => Err(WriteError::Failed(reason)),
+            (Some(reason), _) => Err(WriteError::Failed(reason)),
         }
     }
 }

@@ -168,6 +168,9 @@ async fn retry_tag_takes_the_documents_to_retry_but_not_a_failed_request() {
     rig.attempt(&*output, &chunk).await.unwrap();
     assert_eq!((rig.events.records(), rig.rejects.records()), (records[1..2].into(), records[2..].into()));
     assert_eq!(rig.events.events()[0].0, "again");
+
+    let (_server, output) = serve(&rig, "opensearch", &format!("retry_tag {TAG}"), &[items(&[429])]).await;
+    assert!(rig.attempt(&*output, &chunk_of(&records[..1])).await.is_err() && rig.events.records().len() == 1);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Sends a chunk as one request, and decides from the response whether it is delivered, retried or rejected.
+//! Sends the formatted text of a chunk, and decides from the response whether it is delivered, retried or rejected.
 
 use std::io::{self, Read};
 
@@ -18,7 +18,7 @@ pub struct Http {
     pub headers: HeaderMap,
     pub header_templates: Vec<(HeaderName, Template)>,
     pub is_array: bool,
-    /// What the format ends each event with, if that is known.
+    /// What the format ends each event with. `None` if a chunk cannot be sent in parts.
     pub event_end: Option<&'static [u8]>,
     pub rules: StatusRules,
 }

@@ -153,7 +153,7 @@ impl Plugin for Params {
             headers: self.headers(section, format)?,
             header_templates: self.header_templates(section, &chunking)?,
             is_array: self.json_array,
-            event_end: is_text.then_some(if self.json_array { b"\n," } else { b"\n" }),
+            event_end: (is_text && !self.request_names_chunk()).then_some(if self.json_array { b"\n," } else { b"\n" }),
             rules: StatusRules {
                 retryable: self.retryable_response_codes,
                 drops_refused: !self.error_response_as_unrecoverable,
@@ -176,6 +176,13 @@ impl Params {
         };
         // A chunk is one request, unless the server refuses that as too large.
         Ok(Sender::new(setup, options)?.with_request_size(usize::MAX).with_gzip(self.compress == Compress::Gzip))
+    }
+
+    /// Whether the server may take a second request for a chunk as a replacement or a duplicate of the first.
+    fn request_names_chunk(&self) -> bool {
+        let headers = self.headers_from_placeholders.iter().flat_map(|headers| headers.expose().iter());
+        let mut templates = headers.map(|(_, value)| value).chain([&self.endpoint]);
+        matches!(self.http_method, HttpMethod::Put) || templates.any(|text| text.contains("${chunk_id}"))
     }
 
     fn tls(&self) -> ClientOptions {

@@ -100,6 +100,15 @@ async fn an_event_that_is_too_large_rejects_its_chunk_after_the_others_are_sent(
 }
 
 #[tokio::test]
+async fn a_chunk_is_not_halved_if_one_half_could_replace_the_other() {
+    for rest in ["http_method put", r#"headers_from_placeholders {"Idempotency-Key":"${chunk_id}"}"#] {
+        let server = WebServer::start(&[&status(413)]).await;
+        let result = Rig::new().writer(&section(&server, rest)).write(&chunk(b"1\n2\n", 2)).await;
+        assert!(matches!(result, Err(WriteError::Rejected(_))) && server.requests().len() == 1, "{rest}");
+    }
+}
+
+#[tokio::test]
 async fn text_is_not_cut_where_a_line_end_may_be_inside_an_event() {
     for (format, text) in [("single_value", &b"a\nb\nc\n"[..]), ("msgpack", b"\n\n")] {
         let server = WebServer::start(&[&status(413)]).await;

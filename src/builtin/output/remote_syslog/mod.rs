@@ -10,14 +10,15 @@ mod transport;
 
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use crate::event::{EventTime, Guarantee, Outcome, Receipt};
+use crate::event::{EventTime, Guarantee, Receipt};
 use crate::metrics::{self, warn_throttled};
-use crate::plugin::{BadInput, BadInputKind, Chunk, ChunkReadError, DeadLetters, Output, Pressure, WriteError};
+use crate::plugin::{
+    BadInput, BadInputKind, Chunk, ChunkReadError, DeadLetters, Output, Pressure, WriteError, wait_until_safe,
+};
 use header::HeaderTemplate;
 use message::{Composer, Layout};
 pub use params::Params;
@@ -26,9 +27,6 @@ use transport::Transport;
 
 /// A chunk is delivered in parts of about this size, which bounds the duplicates after a failure.
 const PART_SIZE: usize = 1 << 20;
-const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(10);
-/// The tag for the dead letters of a chunk whose keys do not include the tag.
-const UNKNOWN_TAG: &str = "tailfwd.rejected";
 
 struct RemoteSyslog {
     targets: Targets,
@@ -46,6 +44,7 @@ struct Part {
     /// The whole text of the messages that were cut.
     cut: BadInput,
     cut_count: usize,
+    cut_bytes: usize,
 }
 
 #[async_trait]
@@ -79,13 +78,9 @@ impl RemoteSyslog {
         warn_throttled!((), count = part.cut_count; packet_size = self.layout.packet_size,
             "messages were cut, and their whole text is kept as dead letters; raise `packet_size` if the server allows");
         let (receipt, claim) = Receipt::issue(Guarantee::Buffered);
-        let tag = chunk.key.tag.clone().unwrap_or_else(|| UNKNOWN_TAG.into());
-        self.dead_letters.keep(&mut part.cut, (&tag, None), &receipt, &mut Pressure::default());
+        self.dead_letters.keep(&mut part.cut, (&chunk.tag_for_rejects(), None), &receipt, &mut Pressure::default());
         receipt.settle();
-        match tokio::time::timeout(DEAD_LETTER_TIMEOUT, claim.wait()).await {
-            Ok(Outcome::Settled) => Ok(()),
-            _ => Err(WriteError::Failed("cannot keep the text of the messages that were cut".into())),
-        }
+        wait_until_safe(claim, || "cannot keep the text of the messages that were cut".into()).await
     }
 }
 
@@ -108,9 +103,11 @@ fn compose(chunk: &Chunk, mut composer: Composer, parts: &mpsc::Sender<Part>) ->
         if let Some(whole) = composer.write(&line, now, &mut part.messages) {
             part.cut.add(BadInputKind::TooLong, now, whole, "the message was cut at `packet_size`");
             part.cut_count += 1;
+            part.cut_bytes += whole.len();
         }
         part.places.push((index, start..part.messages.len()));
-        if part.messages.len() >= PART_SIZE && parts.blocking_send(std::mem::take(&mut part)).is_err() {
+        if part.messages.len() + part.cut_bytes >= PART_SIZE && parts.blocking_send(std::mem::take(&mut part)).is_err()
+        {
             return Ok(());
         }
     }

@@ -9,7 +9,7 @@ use crate::plugin::{ChunkKey, WriteError};
 
 impl Ledger {
     /// Schedules a retry for the key of a chunk whose write has failed with `WriteError::Blocked`.
-    pub(super) fn block_key(&mut self, serial: Serial, error: &WriteError, now: Instant) {
+    pub(super) fn block_key(&mut self, serial: Serial, error: &WriteError, not_before: Instant, now: Instant) {
         let Some(key) = self.chunks.get(&serial).map(|chunk| chunk.info.key.clone()) else { return };
         let params = &self.settings.retry;
         let mut retry = match self.blocked.remove(&key) {
@@ -22,6 +22,7 @@ impl Ledger {
             }
             None => Retry::begin(params, self.has_secondary, now),
         };
+        retry.postpone(params, not_before);
         if retry.is_exhausted(params, now) || retry.switches_to_secondary(now) {
             let reason = format!("the retries are used up: {error}");
             for serial in self.waiting_under(&key) {

@@ -103,7 +103,7 @@ impl Ledger {
                 });
             }
             (_, WriteError::Rejected(reason)) => self.give_up(serial, &attempt.target, reason, now),
-            (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, now),
+            (Target::Primary, WriteError::Blocked(_)) => self.block_key(serial, &error, not_before, now),
             // The wait that one of an output's hosts asks for must not hold up the chunks for the others.
             (_, WriteError::Failed(_) | WriteError::Blocked(_))
                 if self.note_chunk_failure(serial, now) || retry_delay.is_some() =>

@@ -1,27 +1,21 @@
-//! The `splunk_hec` output: events and metrics for Splunk's HTTP Event Collector.
-
-#[cfg(test)]
-mod tests;
+//! The parameters of the `splunk_hec` output.
 
 use std::path::PathBuf;
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
+use super::{Formatters, SplunkHec};
 use crate::config::{self, Pairs, Seconds, Secret, TagPattern, same_name};
-use crate::event::{Accessor, Event, Raw, Record, Value, json, repair_utf8};
+use crate::event::Accessor;
 use crate::net::http::client::ProxyVariables;
-use crate::plugin::http::{Api, Items, Options, Reply, Request, Sender, TlsOptions, Verdict, Verdicts, Verify};
-use crate::plugin::{Chunk, Destination, Flat, Formatter, Output, Plugin, Profile, Setup, WriteError, host_name};
+use crate::plugin::http::{Options, Request, Sender, TlsOptions, Verify};
+use crate::plugin::{Destination, Flat, Plugin, Profile, Setup, host_name};
 
 /// Splunk Cloud's limit for a request, which is also the default of older versions of Splunk Enterprise.
 const REQUEST_SIZE: usize = 1_000_000;
-const INCORRECT_INDEX: u32 = 7;
-/// The codes for an invalid format, a missing event, a blank event and invalid `fields`.
-const INVALID_EVENT: [u32; 4] = [6, 12, 13, 15];
 
 /// Sends events or metrics to Splunk's HTTP Event Collector. Takes a `<format>`, by default `json`, or one
 /// `<format PATTERN>` for each group of tags. In the parameters named `*_key`, a dot leads into a nested field.
@@ -123,33 +117,6 @@ enum DataType {
     Metric,
 }
 
-struct SplunkHec {
-    sender: Sender,
-    request: Request,
-    /// The members of an event's JSON that come from the configuration, and those that come from fields.
-    texts: Vec<(&'static str, String)>,
-    keys: Vec<(&'static str, Accessor)>,
-    /// The fields with a metric's name and value.
-    metric: Option<(Accessor, Accessor)>,
-    fields: Vec<(String, Accessor)>,
-    removed: Vec<Accessor>,
-    formatters: Formatters,
-    params: Params,
-}
-
-/// One write. `sent` has the numbers of the item and of the Splunk index for each JSON object of the last request.
-struct Post<'a> {
-    output: &'a SplunkHec,
-    sent: Mutex<Vec<(usize, usize)>>,
-}
-
-#[derive(Deserialize)]
-struct Status {
-    code: u32,
-    #[serde(rename = "invalid-event-number")]
-    number: Option<usize>,
-}
-
 impl Plugin for Params {
     type Kind = Destination;
     const NAME: &'static str = "splunk_hec";
@@ -202,12 +169,23 @@ impl Plugin for Params {
         let sender =
             Sender::new(setup, self.options())?.with_gzip(self.gzip_compression).with_request_size(REQUEST_SIZE);
         let request = self.request().map_err(|why| section.error(why))?;
-        let output = SplunkHec { sender, request, texts, keys, metric, fields, removed, formatters, params: self };
+        let output = SplunkHec {
+            sender,
+            request,
+            texts,
+            keys,
+            metric,
+            fields,
+            removed,
+            formatters,
+            sends_metrics: self.data_type == DataType::Metric,
+            has_fields_section: self.fields.is_some(),
+            replacement: self.coerce_to_utf8.then_some(self.non_utf8_replacement_string),
+            index_varies: self.index_key.is_some() || self.index.is_some_and(|index| index.contains("${tag}")),
+        };
         Ok(Destination::Buffered(profile, Box::new(output)))
     }
 }
-
-type Formatters = Vec<(TagPattern, Mutex<Box<dyn Formatter>>)>;
 
 /// The formatters, and whether their results may depend on the tag.
 fn formatters(setup: &Setup<'_>) -> Result<(Formatters, bool), config::Error> {
@@ -266,179 +244,5 @@ impl Params {
         let custom = self.custom_headers.iter().flat_map(|headers| headers.expose().0.clone());
         let headers = own.into_iter().map(|(name, value)| (name.into(), value)).chain(custom);
         Request::json_post(&format!("{base}/{}", self.hec_endpoint.trim_start_matches('/')), headers)
-    }
-}
-
-#[async_trait]
-impl Output for SplunkHec {
-    async fn write(&self, chunk: &Chunk) -> Result<(), WriteError> {
-        let tag = chunk.key.tag.as_deref().unwrap_or_default();
-        let formatter = self.formatters.iter().find(|(pattern, _)| tag.is_empty() || pattern.matches(tag));
-        let formatter = formatter.map(|(_, formatter)| formatter);
-        let mut constants = Vec::new();
-        for (name, text) in &self.texts {
-            json::write_string(text.replace("${tag}", tag).as_bytes(), member(name, &mut constants));
-        }
-        let mut scratch = Default::default();
-        let mut head = Vec::new();
-        let mut entry = Vec::new();
-        let mut text = Vec::new();
-        let encode = |_, event: Event<'_>, item: &mut Vec<u8>, index: &mut Vec<u8>| {
-            self.write_head(event, &constants, &mut head, index);
-            let rest = Accessor::without_all(&self.removed, event.record, &mut scratch);
-            if self.params.data_type == DataType::Metric {
-                return self.write_metrics(event.record, rest, &head, item);
-            }
-            item.extend_from_slice(&head);
-            if self.params.fields.is_some() {
-                write_fields(self.indexed_fields(event.record), item);
-            }
-            text.clear();
-            match formatter {
-                Some(formatter) => formatter.lock().format(tag, event.with_record(rest, &mut entry), &mut text)?,
-                None => json::write(rest.raw(), &mut text),
-            }
-            match &text[..] {
-                b"" | b"{}" => return Err("the event is blank, which Splunk refuses".into()),
-                object if formatter.is_none() => member("event", item).extend_from_slice(object),
-                text if simdutf8::basic::from_utf8(text).is_ok() => json::write_string(text, member("event", item)),
-                _ if !self.params.coerce_to_utf8 => return Err("the event is not UTF-8".into()),
-                text => {
-                    let repaired = String::from_iter(repair_utf8(text, |_| &*self.params.non_utf8_replacement_string));
-                    json::write_string(repaired.as_bytes(), member("event", item));
-                }
-            }
-            item.extend_from_slice(b"}\n");
-            Ok(())
-        };
-        self.sender.send_events(chunk, &mut Post { output: self, sent: Mutex::default() }, encode).await
-    }
-}
-
-impl SplunkHec {
-    /// The open JSON object with the event's time, host, index, source and source type.
-    fn write_head(&self, event: Event<'_>, constants: &[u8], head: &mut Vec<u8>, index: &mut Vec<u8>) {
-        let mut found = self.keys.iter().filter_map(|(name, key)| Some((*name, present(key, event.record)?)));
-        head.clear();
-        head.extend_from_slice(b"{\"time\":");
-        match found.clone().find(|(name, _)| *name == "time") {
-            Some((_, time)) => json::write(time, head),
-            None => {
-                head.push(b'"');
-                json::write_float(event.time.seconds() as f64 + f64::from(event.time.nanos()) / 1e9, head);
-                head.push(b'"');
-            }
-        }
-        head.extend_from_slice(constants);
-        found
-            .clone()
-            .filter(|(name, _)| *name != "time")
-            .for_each(|(name, value)| json::write(value, member(name, head)));
-        index.extend(found.find(|(name, _)| *name == "index").map_or(&[][..], |(_, value)| value.bytes()));
-    }
-
-    fn indexed_fields<'a>(&'a self, record: Record<'a>) -> impl Iterator<Item = (&'a [u8], Raw<'a>)> {
-        self.fields.iter().filter_map(move |(name, field)| Some((name.as_bytes(), field.get(record)?)))
-    }
-
-    /// Splunk answers with success for a metric without a number, and then discards it.
-    fn write_metrics(
-        &self,
-        record: Record<'_>,
-        rest: Record<'_>,
-        head: &[u8],
-        item: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        let mut dimensions = Vec::new();
-        let mut metrics = Vec::new();
-        match &self.metric {
-            None => metrics.extend(rest.fields()),
-            Some((name, value)) => {
-                metrics.extend(present(name, record).zip(value.get(record)));
-                let others = rest.fields().filter_map(|(name, value)| Some((name.as_text()?, value)));
-                dimensions.extend(self.indexed_fields(record).chain(others.filter(|_| self.params.fields.is_none())));
-            }
-        }
-        if !metrics.iter().any(|(_, value)| is_number(*value)) {
-            return Err("the record has no metric with a name and a number".into());
-        }
-        for (name, value) in metrics {
-            item.extend_from_slice(head);
-            write_fields([(&b"metric_name"[..], name), (b"_value", value)].iter().chain(&dimensions).copied(), item);
-            item.extend_from_slice(b",\"event\":\"metric\"}\n");
-        }
-        Ok(())
-    }
-}
-
-fn present<'a>(key: &Accessor, record: Record<'a>) -> Option<Raw<'a>> {
-    key.get(record).filter(|value| value.value() != Value::Nil)
-}
-
-fn is_number(value: Raw<'_>) -> bool {
-    match value.value() {
-        Value::Text(text) => str::from_utf8(text).is_ok_and(|text| text.parse().is_ok_and(f64::is_finite)),
-        other => matches!(other, Value::Int(_) | Value::BigInt(_) | Value::Float(_)),
-    }
-}
-
-/// Begins a further member of a JSON object.
-fn member<'a>(name: &str, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
-    [",\"", name, "\":"].iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
-    out
-}
-
-fn write_fields<'a>(fields: impl Iterator<Item = (&'a [u8], Raw<'a>)>, out: &mut Vec<u8>) {
-    member("fields", out).push(b'{');
-    for (index, (name, value)) in fields.filter(|(_, value)| value.value() != Value::Nil).enumerate() {
-        out.extend((index > 0).then_some(b','));
-        json::write_string(name, out);
-        out.push(b':');
-        json::write(value, out);
-    }
-    out.push(b'}');
-}
-
-impl Api for Post<'_> {
-    fn request(&self, items: Items<'_>) -> Request {
-        let by_index =
-            items.groups().enumerate().flat_map(|(index, (_, items))| items.iter().map(move |item| (index, item)));
-        let objects = by_index
-            .enumerate()
-            .flat_map(|(at, (index, item))| memchr::memchr_iter(b'\n', item).map(move |_| (at, index)));
-        *self.sent.lock() = objects.collect();
-        self.output.request.with_body(items.joined().into())
-    }
-
-    /// Splunk stores the events before an invalid one, and reads none after it. Any other refusal, such as that of the
-    /// token or of the one configured index, says nothing against the events, so they wait.
-    fn judge(&mut self, reply: &Reply, count: usize) -> Result<Verdicts, WriteError> {
-        reply.check_is_from_api()?;
-        let params = &self.output.params;
-        let varies = params.index_key.is_some() || params.index.as_ref().is_some_and(|index| index.contains("${tag}"));
-        let is_invalid = |code| INVALID_EVENT.contains(&code) || code == INCORRECT_INDEX && varies;
-        let Status { code, number } = match reply.json::<Status>() {
-            // The codes 24 and 25 warn of a queue that fills.
-            None | Some(Status { code: 0 | 24 | 25, .. }) if reply.is_success() => {
-                return Ok(Verdicts::All(Verdict::Delivered));
-            }
-            Some(status) if is_invalid(status.code) => status,
-            _ if reply.status() == 403 => return Err(WriteError::Unreachable(reply.summary())),
-            _ => return Err(reply.failure()),
-        };
-        // For an index, Splunk counts from 1 although its manual says 0. It stops at the index's first event.
-        let sent = self.sent.get_mut();
-        let begins_index = |at: &usize| *at < sent.len() && (*at == 0 || sent[at - 1].1 != sent[*at].1);
-        let earlier =
-            number.and_then(|number| number.checked_sub(1)).filter(|at| code == INCORRECT_INDEX && begins_index(at));
-        let Some(&(first, index)) = earlier.or(number).and_then(|number| sent.get(number)) else {
-            return Ok(Verdicts::SomeInvalid(reply.summary()));
-        };
-        let last =
-            sent.iter().rfind(|(_, other)| code == INCORRECT_INDEX && *other == index).map_or(first, |(at, _)| *at);
-        let mut verdicts = vec![Verdict::Delivered; first];
-        verdicts.resize(last + 1, Verdict::Rejected(reply.summary()));
-        verdicts.resize(count, Verdict::Unread);
-        Ok(Verdicts::Each(verdicts))
     }
 }

@@ -70,6 +70,7 @@ mod tls {
 
     /// The state of a broker that has the certificate `own`, and may demand the certificate `client`.
     fn with_tls(own: &CertifiedKey<KeyPair>, client: Option<&CertifiedKey<KeyPair>>) -> State {
+        #[expect(deprecated, reason = "ring is the provider that is built in")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = client.map_or_else(WebPkiClientVerifier::no_client_auth, |client| {
             let mut roots = RootCertStore::empty();

@@ -40,7 +40,9 @@ impl ItemBatch {
     }
 
     pub(super) fn add(&mut self, event: usize, place: Range<usize>, group: &[u8]) {
-        let as_before = self.items.last().map(|last| last.group).filter(|&last| self.groups[last] == group);
+        // `memcmp` is very slow for empty vectors on some CPUs, since their address is not mapped.
+        let is_same = |known: &[u8]| if group.is_empty() { known.is_empty() } else { known == group };
+        let as_before = self.items.last().map(|last| last.group).filter(|&last| is_same(&self.groups[last]));
         let group = as_before.or_else(|| self.groups.get_index_of(group)).unwrap_or_else(|| {
             self.group_bytes += group.len();
             self.groups.insert_full(group.into()).0

@@ -37,7 +37,8 @@ impl Reply {
     /// in the middle of a character.
     pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
         let lenient = SliceRead::new(&self.response.body, true, true, true, false, false);
-        T::deserialize(&mut Deserializer::new(lenient)).ok()
+        // The strict reader is the faster one, and a bulk reply is about as large as its request.
+        serde_json::from_slice(&self.response.body).or_else(|_| T::deserialize(&mut Deserializer::new(lenient))).ok()
     }
 
     /// Fails if the body is a web page. A login page or a wrong URL answers 200 too, and has stored nothing.

@@ -31,6 +31,7 @@ mod kafka_broker;
 mod kafka_retries;
 #[cfg(feature = "kafka")]
 mod kafka_security;
+mod kubernetes;
 mod layers;
 mod links;
 mod listeners;

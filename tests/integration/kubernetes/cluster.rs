@@ -1,0 +1,1 @@
+//! The chart and the agent against a real API server.

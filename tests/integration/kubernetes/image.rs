@@ -1,0 +1,1 @@
+//! What the agent does as the entry point of a container.

@@ -1,0 +1,1 @@
+//! The `kubernetes_metadata` filter against a mock API server.

@@ -1,0 +1,6 @@
+//! The agent on a Kubernetes node.
+
+mod cluster;
+mod image;
+mod kubelet;
+mod metadata;

@@ -42,10 +42,13 @@ pub fn registry() -> Registry {
     registry.add::<input::forward::Params>();
 
     // Parsers
+    registry.add::<parser::cri::Params>();
     registry.add::<parser::csv::Params>();
     registry.add::<parser::grok::Params>();
     registry.add::<parser::grok::MultilineParams>();
     registry.add::<parser::json::Params>();
+    registry.add::<parser::klog::Params>();
+    registry.add::<parser::klog::MultilineParams>();
     registry.add::<parser::ltsv::Params>();
     registry.add::<parser::msgpack::Params>();
     registry.add::<parser::multi_format::Params>();

@@ -78,6 +78,10 @@ impl Key {
         Self { bytes, length }
     }
 
+    pub fn raw(&self) -> Raw<'_> {
+        Raw::new(&self.bytes[..self.length])
+    }
+
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         let end = out.len() + self.length;

@@ -4,7 +4,9 @@ mod access_log;
 pub mod apache;
 pub mod apache2;
 pub mod apache_error;
+mod attempt;
 mod columns;
+pub mod cri;
 pub mod csv;
 mod delimited;
 pub mod fields;
@@ -12,6 +14,7 @@ mod first_line;
 pub mod grok;
 mod items;
 pub mod json;
+pub mod klog;
 pub mod ltsv;
 #[cfg(feature = "lua")]
 pub mod lua;

@@ -3,13 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::attempt::Attempt;
 use crate::config::{self, SectionReader};
-use crate::event::{EventTime, Raw, Tag, Text, encode};
+use crate::event::{Raw, Text, encode};
 use crate::plugin::{Flat, Framing, ParseError, Parsed, Parser, Plugin, Reading, Setup, flat};
 use crate::text::BacktrackLimit;
-
-/// The buffer for one text's events is freed after a text that is longer than this.
-const MAX_RETAINED_BYTES: usize = 64 << 10;
 
 /// Tries several parsers in order, and takes the events of the first that succeeds. A pattern also fails if the time
 /// in the text is invalid. `tail` gives this parser one line at a time, so a `multiline` pattern joins no lines.
@@ -79,38 +77,31 @@ struct MultiFormat {
     patterns: Vec<Pattern>,
     /// The encoded `format_key`.
     key: Option<Vec<u8>>,
-    /// What the current pattern has made of the text. A pattern that fails may have added some events.
-    attempt: Parsed,
+    attempt: Attempt,
     /// How many texts were announced to `prefetch`, and are not parsed yet.
     announced: usize,
 }
 
 impl MultiFormat {
     fn new(patterns: Vec<Pattern>, key: Option<Vec<u8>>) -> Self {
-        Self { patterns, key, attempt: Parsed::new("".into(), EventTime::default()), announced: 0 }
+        Self { patterns, key, attempt: Attempt::default(), announced: 0 }
     }
 }
 
 impl Parser for MultiFormat {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         let attempt = &mut self.attempt;
-        if !Tag::ptr_eq(&attempt.tag, &out.tag) {
-            attempt.tag = out.tag.clone();
-        }
-        attempt.now = out.now;
-        attempt.limit = out.limit;
         let mut outcome = Err(ParseError::NoMatch);
         let mut patterns = self.patterns.iter_mut();
         for Pattern { parser, name } in &mut patterns {
-            discard(attempt);
-            match parser.parse(text, attempt) {
+            match attempt.run(&mut **parser, text, out) {
                 Ok(()) if attempt.is_empty() => continue,
                 Ok(()) => outcome = Ok(()),
                 Err(error) if is_undecided(&error) => outcome = Err(error),
                 Err(_) => continue,
             }
             if outcome.is_ok() {
-                hand_over(attempt, self.key.as_deref().map(|key| (Raw::new(key), Raw::new(name))), out);
+                attempt.hand_over(self.key.as_deref().map(|key| (Raw::new(key), Raw::new(name))).as_slice(), out);
             }
             break;
         }
@@ -118,12 +109,10 @@ impl Parser for MultiFormat {
             self.announced -= 1;
             // A parser that has prefetched must be asked for every text that was announced to it.
             for pattern in patterns.filter(|pattern| pattern.parser.wants_prefetch()) {
-                _ = pattern.parser.parse(text, attempt);
+                _ = attempt.run(&mut *pattern.parser, text, out);
             }
         }
-        if text.bytes().len() > MAX_RETAINED_BYTES {
-            *attempt = Parsed::new(out.tag.clone(), out.now);
-        }
+        attempt.free_after(text);
         outcome
     }
 
@@ -157,32 +146,6 @@ fn is_undecided(error: &ParseError) -> bool {
         ParseError::NoMatch => false,
         ParseError::Invalid(reason) => reason == BacktrackLimit::REASON,
         ParseError::Interrupted { .. } => true,
-    }
-}
-
-#[inline]
-fn discard(attempt: &mut Parsed) {
-    if !attempt.is_empty() {
-        attempt.drain(|_, _| {});
-        attempt.bad_input = Default::default();
-    }
-}
-
-/// Moves the events and dead letters to `out`, and sets `field` in each event.
-fn hand_over(attempt: &mut Parsed, field: Option<(Raw<'_>, Raw<'_>)>, out: &mut Parsed) {
-    attempt.drain(|tag, event| {
-        let entries = match tag {
-            Some(tag) => out.entries_under(tag),
-            None => &mut out.entries,
-        };
-        match field {
-            Some(field) => entries.push(event.time, |record| event.record.write_with([field].into_iter(), record)),
-            None => entries.push_event(event),
-        }
-    });
-    if !attempt.bad_input.is_empty() {
-        out.bad_input.append(&mut attempt.bad_input);
-        out.may_retry |= std::mem::take(&mut attempt.may_retry);
     }
 }
 

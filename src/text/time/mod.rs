@@ -3,6 +3,7 @@
 mod calendar;
 mod fields;
 mod freeform;
+mod rfc3339;
 mod scanner;
 mod strftime;
 mod strptime;
@@ -13,6 +14,7 @@ mod zone_table;
 pub use calendar::{DAY, MONTHS, WallTime, days_since_1970};
 pub use fields::TimeFields;
 pub use freeform::{parse_fields, parse_time, parse_time_and_offset};
+pub use rfc3339::Rfc3339;
 pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

@@ -68,6 +68,7 @@ pub fn registry() -> Registry {
     registry.add::<filter::prometheus::Params>();
     registry.add::<filter::concat::Params>();
     registry.add::<filter::grep::Params>();
+    registry.add::<filter::kubernetes::Params>();
     registry.add::<filter::stdout::Params>();
     registry.add::<filter::parser::Params>();
     registry.add::<filter::record::modifier::Params>();

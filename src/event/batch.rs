@@ -50,6 +50,11 @@ impl Entries {
         Self { bytes: Block::with_capacity(bytes), count: 0, lengths: Vec::with_capacity(bytes / 128) }
     }
 
+    /// Reserves space for `more` bytes of entries.
+    pub(crate) fn make_room(&mut self, more: usize) {
+        self.bytes.make_room(more);
+    }
+
     /// Wraps bytes that are known to be `count` valid entries.
     pub(crate) fn from_valid(bytes: Block, count: usize) -> Self {
         debug_assert_eq!(decode::valid_prefix(&bytes), decode::Prefix { length: bytes.len(), count, flaw: None });

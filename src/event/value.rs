@@ -156,6 +156,16 @@ impl<'a> Record<'a> {
         self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
     }
 
+    /// Writes this record followed by the fields of `other`, which must have none of its keys.
+    #[inline]
+    pub(crate) fn write_extended(self, other: Record<'_>, out: &mut Vec<u8>) {
+        let split = |record: Record<'_>| length::head(record.0).map_or((0, 0), |head| (head.children / 2, head.size));
+        let ((count, start), (other_count, other_start)) = (split(self), split(other));
+        super::encode::map_header(out, count + other_count);
+        out.extend_from_slice(&self.0[start..]);
+        out.extend_from_slice(&other.0[other_start..]);
+    }
+
     /// Like `write_with` for the fields of another record, in linear time however many both have.
     pub(crate) fn write_merged(self, other: Record<'_>, out: &mut Vec<u8>) {
         const MAX_LINEAR_SEARCH: usize = 32;

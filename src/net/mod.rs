@@ -10,6 +10,7 @@ pub mod forward;
 pub mod http;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub mod kubernetes;
 mod network;
 pub mod otlp;
 mod read_budget;

@@ -37,6 +37,10 @@ pub trait Filter: Send {
     fn link(&self) -> Option<u32> {
         None
     }
+
+    /// Called once, with the way on for the batches that the filter passes on later. See `Filtered::defer`.
+    #[doc(hidden)]
+    fn set_downstream(&mut self, _downstream: Emitter) {}
 }
 
 /// The result of one call of a filter. The router acts on it afterwards, so that a route may lead back to the filter.
@@ -49,6 +53,8 @@ pub struct Filtered {
     pub(crate) pressure: Pressure,
     /// Batches for the next filter, or for the emitter that is named.
     pub(crate) released: Vec<(Option<Emitter>, Batch)>,
+    /// A batch that counts as passed, and the queue that takes it.
+    pub(crate) deferred: Option<(Emitter, Batch)>,
     /// Events for `@ERROR`, with the reason for the first.
     pub(crate) rejected: Option<(Entries, String)>,
     /// The links of the next filters, which this call may run too.
@@ -63,7 +69,18 @@ impl Filtered {
     pub(crate) fn new(receipt: Receipt, capacity: usize) -> Self {
         let (answered, pressure, released, rejected, followers, following) = Default::default();
         let entries = Entries::with_capacity(capacity);
-        Self { entries, receipt, answered, pressure, released, rejected, followers, following, handed_on: 0 }
+        Self {
+            entries,
+            receipt,
+            answered,
+            pressure,
+            released,
+            deferred: None,
+            rejected,
+            followers,
+            following,
+            handed_on: 0,
+        }
     }
 
     /// Adds an empty result for each follower that has been run. `received` has how many events each was given.
@@ -110,6 +127,12 @@ impl Filtered {
     /// Sends a batch to an emitter, which routes it from the start.
     pub fn emit(&mut self, emitter: &Emitter, batch: Batch) {
         self.released.push((Some(Arc::clone(emitter)), batch));
+    }
+
+    /// Gives the whole batch to `queue`, once the earlier batches of its file have reached their outputs. The queue
+    /// filters the events later, and emits them to the filter's downstream.
+    pub(crate) fn defer(&mut self, queue: Emitter, tag: &Tag, entries: &Entries) {
+        self.deferred = Some((queue, Batch { tag: tag.clone(), entries: entries.clone(), receipt: self.hold() }));
     }
 
     /// Sends one event of the batch to `@ERROR`. `tick` and `finish` should `emit` to

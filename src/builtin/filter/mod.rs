@@ -2,6 +2,7 @@
 
 pub mod concat;
 pub mod grep;
+pub mod kubernetes;
 #[cfg(feature = "lua")]
 pub mod lua;
 pub mod parser;

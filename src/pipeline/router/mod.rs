@@ -85,8 +85,11 @@ impl Router {
         Arc::new(Self { rules: OnceLock::new(), routes: RwLock::default(), exits })
     }
 
-    pub fn set_rules(&self, rules: Vec<Rule>) {
+    pub fn set_rules(self: &Arc<Self>, rules: Vec<Rule>) {
         self.rules.get_or_init(|| rules);
+        for (rule, filter) in self.filters() {
+            filter.with(|filter| filter.set_downstream(Arc::new(Downstream { router: Arc::downgrade(self), rule })));
+        }
     }
 
     /// The emitter does not keep the router alive, since the router owns the plugins that hold it.
@@ -271,6 +274,10 @@ impl Router {
                 None => self.dispatch(batch, rule + 1, pressure),
             }
         }
+        if let Some((queue, batch)) = out.deferred.take() {
+            pressure.route.wait_for_earlier_batches();
+            queue.take(batch, pressure);
+        }
     }
 
     /// Counts one call of a filter. Returns by how many events the batch has shrunk, and by how many it has grown.
@@ -280,6 +287,7 @@ impl Router {
             .for_each(|(_, batch)| self.exits.watchers.show(meter, &batch.tag, Step::Filtered(&batch.entries)));
         let passed = out.entries.count()
             + out.handed_on
+            + out.deferred.as_ref().map_or(0, |(_, batch)| batch.entries.count())
             + out.released.iter().map(|(_, batch)| batch.entries.count()).sum::<usize>();
         let rejected = out.rejected.as_ref().map_or(0, |(entries, _)| entries.count());
         let filtered = received.saturating_sub(passed + rejected);
@@ -337,6 +345,22 @@ impl Sink for RouterEmitter {
             route.pressure.route.routers.push(address);
             router.probe(tag, route);
         }
+    }
+}
+
+/// The rules after a filter, for the batches that it has deferred.
+struct Downstream {
+    router: Weak<Router>,
+    rule: usize,
+}
+
+impl Sink for Downstream {
+    fn take(&self, batch: Batch, pressure: &mut Pressure) {
+        let Some(router) = self.router.upgrade() else { return };
+        let meter = &router.rules()[self.rule].meter;
+        meter.add(Count::Bytes, batch.entries.bytes().len());
+        router.exits.watchers.show(meter, &batch.tag, Step::Filtered(&batch.entries));
+        contain_panic(|| router.dispatch(batch, self.rule + 1, pressure));
     }
 }
 

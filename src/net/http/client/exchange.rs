@@ -42,6 +42,12 @@ pub struct Client {
     max_response_bytes: usize,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum BodyMode {
+    Whole,
+    Streamed,
+}
+
 /// A failed attempt to send a request.
 struct Failure {
     error: Error,
@@ -76,6 +82,15 @@ impl Client {
     /// is sent once more on a new connection, so the server may see it twice. No other failure is retried.
     /// Cancelling the call closes its connection.
     pub async fn send(&self, request: Request) -> Result<Response, Error> {
+        Ok(self.exchange(request, BodyMode::Whole).await?.0)
+    }
+
+    /// As `send`, but the body of a 2xx response is returned unread, and has no timeout or size limit.
+    pub(crate) async fn open(&self, request: Request) -> Result<(Response, Option<Incoming>), Error> {
+        self.exchange(request, BodyMode::Streamed).await
+    }
+
+    async fn exchange(&self, request: Request, mode: BodyMode) -> Result<(Response, Option<Incoming>), Error> {
         let mut request = request.0;
         let origin = Origin::of(request.uri()).map_err(Error::invalid)?;
         // This removes any credentials from the URL, which a proxy would otherwise see.
@@ -94,22 +109,27 @@ impl Client {
         }
 
         let (connector, shared_pool) = if proxy.is_some() { &self.proxied } else { &self.direct };
-        let result = match self.attempt(shared_pool, request.clone()).await {
+        let result = match self.attempt(shared_pool, request.clone(), mode).await {
             // The pool's other connections may be stale too.
-            Err(Failure { was_stale: true, .. }) => self.attempt(&pool(connector.clone(), false), request).await,
+            Err(Failure { was_stale: true, .. }) => self.attempt(&pool(connector.clone(), false), request, mode).await,
             result => result,
         };
         result.map_err(|failure| failure.error)
     }
 
     /// Only sending restarts the read timeout, so a response that trickles in cannot last for ever.
-    async fn attempt(&self, pool: &Pool, request: hyper::Request<Bytes>) -> Result<Response, Failure> {
+    async fn attempt(
+        &self,
+        pool: &Pool,
+        request: hyper::Request<Bytes>,
+        mode: BodyMode,
+    ) -> Result<(Response, Option<Incoming>), Failure> {
         let progress = Arc::new(Notify::new());
         let mut request = Upload::of(request, progress.clone()).map_err(Failure::exchange)?;
         let mut connection = capture_connection(&mut request);
         let mut response = pin!(async {
             let response = pool.request(request).await?;
-            self.read(response).await.map_err(|error| Failure::exchange(io::Error::other(root_cause(&error))))
+            self.read(response, mode).await.map_err(|error| Failure::exchange(io::Error::other(root_cause(&error))))
         });
         // The connector has its own timeouts.
         tokio::select! {
@@ -130,12 +150,19 @@ impl Client {
         }
     }
 
-    async fn read(&self, response: hyper::Response<Incoming>) -> hyper::Result<Response> {
+    async fn read(
+        &self,
+        response: hyper::Response<Incoming>,
+        mode: BodyMode,
+    ) -> hyper::Result<(Response, Option<Incoming>)> {
         let (mut head, mut incoming) = response.into_parts();
         if let Some(WasUsed(flag)) = head.extensions.remove() {
             flag.store(true, Ordering::Relaxed);
         }
         let mut body = Vec::new();
+        if mode == BodyMode::Streamed && head.status.is_success() {
+            return Ok((Response { head, body, is_truncated: false }, Some(incoming)));
+        }
         while body.len() <= self.max_response_bytes
             && let Some(frame) = incoming.frame().await
         {
@@ -143,7 +170,7 @@ impl Client {
         }
         let is_truncated = body.len() > self.max_response_bytes;
         body.truncate(self.max_response_bytes);
-        Ok(Response { head, body, is_truncated })
+        Ok((Response { head, body, is_truncated }, None))
     }
 }
 

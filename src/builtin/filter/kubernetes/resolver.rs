@@ -1,0 +1,133 @@
+//! Keeps the encoded fields of each container in use, and decides when a container needs a lookup.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::container::Container;
+use super::fields::FieldEncoder;
+use super::inventory::{Inventory, Owners};
+
+/// How long a container that is still not certain waits for its next lookup.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// The same after the server has answered, which it would mostly do in the same way again.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// Names come from outside, so the containers that are not in a lookup are forgotten at this number.
+const MAX_CONTAINERS: usize = 8192;
+/// Beyond this many lookups at once, a new container's lines go on with what is known.
+const MAX_LOOKUPS: usize = 2048;
+
+pub struct Resolved {
+    /// A msgpack map with all that is known now.
+    pub fields: Arc<[u8]>,
+    /// The container's first lookup has not ended, so its lines should wait.
+    pub is_waiting: bool,
+    /// The caller must start a lookup, and call `end_lookup` after it.
+    pub needs_lookup: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Lookup {
+    First,
+    /// A later one, for which no line waits.
+    Running,
+    Ended {
+        at: Instant,
+        is_answered: bool,
+    },
+}
+
+struct State {
+    /// That of the first line that was seen, in seconds since 1970.
+    time: i64,
+    lookup: Lookup,
+    /// Some lookup was answered.
+    was_answered: bool,
+    owners: Owners,
+    /// The inventory's revision when `owners` was found.
+    revision: u64,
+    fields: Option<Arc<[u8]>>,
+    is_used: bool,
+}
+
+#[derive(Default)]
+pub struct Resolver {
+    containers: HashMap<Arc<Container>, State>,
+    /// How many lookups have not ended.
+    lookups: usize,
+}
+
+impl Resolver {
+    /// `now` is `None` if there can be no lookup.
+    pub fn resolve(
+        &mut self,
+        container: &Arc<Container>,
+        time: i64,
+        inventory: &Inventory,
+        encoder: &FieldEncoder,
+        now: Option<Instant>,
+    ) -> Resolved {
+        if self.containers.len() >= MAX_CONTAINERS && !self.containers.contains_key(container) {
+            self.containers.retain(|_, state| !matches!(state.lookup, Lookup::Ended { .. }));
+        }
+        let now = now.filter(|_| self.lookups < MAX_LOOKUPS);
+        let mut needs_lookup = false;
+        let state = self.containers.entry(container.clone()).or_insert_with(|| {
+            let owners = inventory.owners(container, time);
+            needs_lookup = now.is_some() && !encoder.is_certain(&owners);
+            let ended = Lookup::Ended { at: now.unwrap_or_else(Instant::now), is_answered: now.is_some() };
+            let lookup = if needs_lookup { Lookup::First } else { ended };
+            let revision = inventory.revision();
+            State { time, lookup, was_answered: false, owners, revision, fields: None, is_used: true }
+        });
+        state.is_used = true;
+        if state.revision != inventory.revision() {
+            state.refresh(container, inventory);
+        }
+        if let (Lookup::Ended { at, is_answered }, Some(now)) = (state.lookup, now) {
+            let interval = match is_answered {
+                true if encoder.is_certain(&state.owners) => encoder.params.ttl().max(RETRY_INTERVAL),
+                true if state.owners.pod.is_none() => RECHECK_INTERVAL,
+                _ => RETRY_INTERVAL,
+            };
+            if now.saturating_duration_since(at) >= interval {
+                needs_lookup = true;
+                state.lookup = Lookup::Running;
+            }
+        }
+        self.lookups += usize::from(needs_lookup);
+        let encode = || encoder.encode(container, &state.owners, state.was_answered, state.time).into();
+        let fields = state.fields.get_or_insert_with(encode).clone();
+        Resolved { fields, is_waiting: matches!(state.lookup, Lookup::First), needs_lookup }
+    }
+
+    pub fn end_lookup(&mut self, container: &Container, is_answered: bool, inventory: &Inventory, now: Instant) {
+        self.lookups -= 1;
+        let Some(state) = self.containers.get_mut(container) else { return };
+        state.lookup = Lookup::Ended { at: now, is_answered };
+        if is_answered && !state.was_answered {
+            state.was_answered = true;
+            state.fields = None;
+        }
+        state.refresh(container, inventory);
+    }
+
+    /// Forgets the containers that have had no line since the last call, and returns the others.
+    pub fn expire(&mut self) -> Vec<Arc<Container>> {
+        self.containers
+            .retain(|_, state| std::mem::take(&mut state.is_used) || !matches!(state.lookup, Lookup::Ended { .. }));
+        self.containers.keys().cloned().collect()
+    }
+}
+
+impl State {
+    fn refresh(&mut self, container: &Container, inventory: &Inventory) {
+        let owners = inventory.owners(container, self.time);
+        if owners != self.owners {
+            self.owners = owners;
+            self.fields = None;
+        }
+        self.revision = inventory.revision();
+    }
+}

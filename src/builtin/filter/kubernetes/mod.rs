@@ -16,6 +16,8 @@ mod resolver;
 mod service;
 mod table;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

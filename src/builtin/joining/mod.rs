@@ -12,6 +12,7 @@ mod grouping;
 mod pending;
 mod saving;
 mod stream;
+mod unread_logs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +27,8 @@ pub use self::grouping::{Grouping, LineAction, LineFate};
 pub use self::pending::PendingRecord;
 use self::stream::LineStream;
 #[cfg(test)]
-pub use self::stream::MAX_RECORD_BYTES;
+pub use self::stream::{MAX_BYTES_BETWEEN_LINES, MAX_RECORD_BYTES};
+pub use self::unread_logs::{UnreadEntry, UnreadLogs};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
@@ -36,6 +38,8 @@ use crate::resources::MemoryShare;
 use crate::text::BacktrackLimit;
 
 pub const MAX_STREAMS: usize = 10_000;
+/// The most receipts that wait for a point between records. Without a limit, a position might never advance.
+pub const MAX_LINKED_RECEIPTS: usize = 256;
 
 pub struct JoinSettings {
     /// The timeout for a record's next line. Zero means none.
@@ -64,6 +68,7 @@ impl<G: Grouping> Joining<G> {
             settings,
             checkpoint: checkpoint.clone(),
             streams: HashMap::default(),
+            unread_logs: UnreadLogs::of(setup),
             held_bytes: 0,
             memory: setup.memory_account().share(),
             has_stale_records: false,
@@ -105,6 +110,8 @@ impl<G: Grouping> Filter for Joining<G> {
         let now = Instant::now();
         let wait = locked.settings.timeout;
         let time = (!locked.settings.uses_first_time).then(EventTime::now);
+        let Streams { streams, unread_logs, .. } = &mut *locked;
+        streams.values_mut().for_each(|stream| stream.wait_for_unread_lines(unread_logs, now));
         locked.flush(|stream| now.duration_since(stream.last_line_at) >= wait, time, out);
     }
 
@@ -146,6 +153,7 @@ struct Streams<G: Grouping> {
     settings: JoinSettings,
     checkpoint: Arc<Checkpoint>,
     streams: HashMap<Arc<[u8]>, LineStream<G::State>>,
+    unread_logs: Arc<UnreadLogs>,
     /// The sum of the streams' `size`.
     held_bytes: usize,
     memory: MemoryShare,
@@ -166,6 +174,7 @@ impl<G: Grouping> Streams<G> {
         }
         let now = Instant::now();
         let guarantee = out.receipt.guarantee();
+        let origin = out.receipt.origin();
         let mut touched = Vec::new();
         let mut finished = Vec::new();
         let mut changes_snapshot = false;
@@ -201,13 +210,16 @@ impl<G: Grouping> Streams<G> {
         for identity in touched {
             let Some(stream) = self.streams.get_mut(&identity) else { continue };
             self.held_bytes -= stream.size;
-            stream.end_batch(now);
+            stream.end_batch(origin, now);
             self.held_bytes += stream.size;
             match guarantee {
                 _ if stream.pending.is_empty() => {}
                 Guarantee::Durable => stream.receipts.push(out.hold()),
                 Guarantee::Buffered => stream.tickets.push(self.checkpoint.hold(out.hold(), true)),
             }
+        }
+        if let Some(origin) = origin.filter(|_| guarantee == Guarantee::Durable && !self.settings.has_open_end) {
+            self.hold_until_between_records(origin, &finished);
         }
         if changes_snapshot && self.checkpoint.is_running() {
             // The batch must not count as safe before the new snapshot is saved. Otherwise, after a crash, the old
@@ -218,6 +230,22 @@ impl<G: Grouping> Streams<G> {
         self.evict(out);
         self.memory.set(self.held_bytes);
         out.answer_for(finished);
+    }
+
+    /// The `finished` batches end inside a record. If the current batch ends inside another, the log's position would
+    /// stop where they end, and after a crash the rest of the first record would be sent as a record of its own.
+    fn hold_until_between_records(&mut self, origin: u64, finished: &[Receipt]) {
+        if finished.is_empty() {
+            return;
+        }
+        // One stream is enough, since it passes the receipts on when its own record is finished.
+        let is_holding =
+            |stream: &&mut LineStream<G::State>| stream.origin == Some(origin) && !stream.receipts.is_empty();
+        if let Some(stream) = self.streams.values_mut().find(is_holding)
+            && stream.receipts.len() + finished.len() <= MAX_LINKED_RECEIPTS
+        {
+            stream.receipts.extend(finished.iter().map(Receipt::split));
+        }
     }
 
     fn finish(&mut self, out: &mut Filtered) {

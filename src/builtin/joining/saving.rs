@@ -17,6 +17,8 @@ struct StoredStream {
     tag: String,
     is_tailed: bool,
     is_sent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<u64>,
     #[serde(rename = "draft")]
     pending: StoredRecord,
 }
@@ -32,6 +34,7 @@ pub fn encode<'a, S: 'a>(streams: impl Iterator<Item = &'a LineStream<S>>, is_la
             tag: stream.tag.to_string(),
             is_tailed,
             is_sent: stream.is_sent,
+            origin: stream.origin,
             pending: pending.stored(),
         }));
     }
@@ -43,12 +46,12 @@ pub fn encode<'a, S: 'a>(streams: impl Iterator<Item = &'a LineStream<S>>, is_la
 
 pub fn restore<S: Default>(bytes: &[u8]) -> Option<Vec<LineStream<S>>> {
     let (VERSION, stored) = rmp_serde::from_slice::<(u8, Vec<StoredStream>)>(bytes).ok()? else { return None };
-    let stream = |StoredStream { identity, tag, is_tailed, is_sent, pending }| {
+    let stream = |StoredStream { identity, tag, is_tailed, is_sent, origin, pending }| {
         let guarantee = if is_tailed { Guarantee::Durable } else { Guarantee::Buffered };
         let pending = PendingRecord::restore(pending)?;
         let empty = LineStream::new(&identity, &Tag::from(tag), guarantee, Instant::now());
         let size = identity.len() + pending.size();
-        Some(LineStream { size, restored: Some(pending.clone()), pending, is_sent, ..empty })
+        Some(LineStream { size, restored: Some(pending.clone()), pending, is_sent, origin, ..empty })
     };
     stored.into_iter().map(stream).collect()
 }

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::grouping::{Grouping, LineAction, LineFate};
 use super::pending::PendingRecord;
+use super::unread_logs::UnreadLogs;
 use crate::event::{Entries, Event, EventTime, Guarantee, Receipt, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Checkpoint, Ticket};
@@ -13,6 +14,8 @@ use crate::plugin::{Checkpoint, Ticket};
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// The spare memory that a stream may keep between batches.
 const MAX_IDLE_BYTES: usize = 8 << 10;
+/// Once this much of a log has been read without a line for a record, that record's timeout runs.
+pub const MAX_BYTES_BETWEEN_LINES: u64 = 4 << 20;
 
 pub struct LineStream<S> {
     pub identity: Arc<[u8]>,
@@ -32,6 +35,10 @@ pub struct LineStream<S> {
     pub size: usize,
     pub last_line_at: Instant,
     pub is_in_batch: bool,
+    /// The origin of the last line's receipt, which identifies a tailed log.
+    pub origin: Option<u64>,
+    /// How much of that log had been read when the pending record began to wait for its unread lines.
+    pub waits_from: Option<u64>,
 }
 
 impl<S: Default> LineStream<S> {
@@ -49,6 +56,8 @@ impl<S: Default> LineStream<S> {
             size: 0,
             last_line_at: now,
             is_in_batch: false,
+            origin: None,
+            waits_from: None,
         }
     }
 
@@ -116,7 +125,19 @@ impl<S: Default> LineStream<S> {
         }
     }
 
-    pub fn end_batch(&mut self, now: Instant) {
+    /// Restarts the timeout if the record's next line may already be in its log.
+    pub fn wait_for_unread_lines(&mut self, logs: &UnreadLogs, now: Instant) {
+        if self.has_unsent_lines()
+            && let Some(read) = self.origin.and_then(|origin| logs.bytes_read(origin))
+            && read.saturating_sub(*self.waits_from.get_or_insert(read)) < MAX_BYTES_BETWEEN_LINES
+        {
+            self.last_line_at = now;
+        }
+    }
+
+    pub fn end_batch(&mut self, origin: Option<u64>, now: Instant) {
+        self.origin = origin;
+        self.waits_from = None;
         self.pending.trim(MAX_IDLE_BYTES);
         self.size = self.identity.len() + self.pending.size();
         self.last_line_at = now;

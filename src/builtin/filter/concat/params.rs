@@ -29,7 +29,8 @@ pub struct Params {
     continuous_line_regexp: Option<Regex>,
     /// The field that separates streams of one tag, such as `container_id`. Without it, each tailed file is a stream.
     pub(super) stream_identity_key: Option<String>,
-    /// The timeout for a record's next line. 0 means no timeout.
+    /// The timeout for a record's next line. It does not run while a tailed file has unread lines, as under
+    /// backpressure. 0 means no timeout.
     #[serde(default = "default_flush_interval")]
     pub(super) flush_interval: Seconds,
     /// The label for records that have timed out. By default they go to `@ERROR` or, if that label does not exist, to

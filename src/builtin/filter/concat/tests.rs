@@ -5,12 +5,17 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::builtin::joining::{MAX_RECORD_BYTES, MAX_STREAMS};
+use crate::builtin::joining::{
+    MAX_BYTES_BETWEEN_LINES, MAX_LINKED_RECEIPTS, MAX_RECORD_BYTES, MAX_STREAMS, UnreadLogs,
+};
 use crate::event::{Claim, Guarantee, Outcome, Receipt};
-use crate::plugin::Filtered;
+use crate::plugin::{Filtered, Setup};
 use crate::testing::{Rig, TAG, entries, filter, records};
 
 const BY_START: &str = "multiline_start_regexp /^S/\nstream_identity_key id\nflush_interval 5";
+const BY_END: &str = "multiline_end_regexp /[.]$/\nstream_identity_key id\nflush_interval 5";
+/// The origin of all tailed lines.
+const LOG: u64 = 7;
 
 fn section(params: &str) -> String {
     format!("@type concat\nkey m\nseparator +\n{params}")
@@ -25,7 +30,7 @@ fn lines(texts: &[&str]) -> Vec<Json> {
 }
 
 fn send(concat: &mut Box<dyn Filter>, guarantee: Guarantee, input: &[Json]) -> (Filtered, Claim) {
-    let (receipt, claim) = Receipt::issue(guarantee);
+    let (receipt, claim) = Receipt::issue_for((guarantee == Guarantee::Durable).then_some(LOG), guarantee);
     let mut out = Filtered::new(receipt, 0);
     concat.filter(&TAG.into(), &entries(input), &mut out);
     out.join_receipts();
@@ -94,6 +99,52 @@ async fn a_record_times_out_after_its_last_line_and_is_still_durable() {
     assert_eq!((out.released[0].1.receipt.guarantee(), claims[0].outcome()), (Guarantee::Durable, None));
     assert_eq!(deliver(out), lines(&["S1+a"]));
     assert!(claims.iter().all(|claim| claim.outcome() == Some(Outcome::Settled)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_waits_for_the_unread_lines_of_its_log_unless_many_have_passed_it() {
+    for progress in [None, Some(MAX_BYTES_BETWEEN_LINES)] {
+        let rig = Rig::new();
+        let root = config::parse("", "test.conf").unwrap();
+        let mut log = UnreadLogs::of(&Setup::new(root.untracked(), &rig)).entry(LOG);
+        let mut concat: Box<dyn Filter> = rig.build(&section(BY_END)).unwrap();
+        deliver(send(&mut concat, Guarantee::Durable, &lines(&["a"])).0);
+        for (bytes_read, seconds, released) in [(Some(0), 60, &[][..]), (progress, 4, &[]), (progress, 1, &["a"])] {
+            log.set(bytes_read);
+            tokio::time::advance(Duration::from_secs(seconds)).await;
+            assert_eq!(deliver(prompt(|out| concat.tick(out))), lines(released));
+        }
+    }
+}
+
+#[test]
+fn a_position_stops_only_between_records() {
+    let mut concat = concat(BY_END);
+    let line = |id: &str, text: &str| json!({"id": id, "m": text});
+    let mut batches = vec![vec![line("out", "a")], vec![line("err", "b")]];
+    for id in ["out", "err"].repeat(50) {
+        batches.push(vec![line(id, "end."), line(id, "start")]);
+    }
+    batches.extend([vec![line("out", "c.")], vec![line("err", "d.")]]);
+    let mut claims = Vec::<Claim>::new();
+    for batch in batches {
+        assert_eq!(claims.first().and_then(Claim::outcome), None);
+        let (out, claim) = send(&mut concat, Guarantee::Durable, &batch);
+        deliver(out);
+        claims.push(claim);
+    }
+    assert!(claims.iter().all(|claim| claim.outcome() == Some(Outcome::Settled)));
+}
+
+#[test]
+fn a_position_advances_even_if_every_batch_ends_inside_a_record() {
+    let mut concat = concat(BY_END);
+    let claims = Vec::from_iter((0..=MAX_LINKED_RECEIPTS).map(|_| {
+        let (out, claim) = send(&mut concat, Guarantee::Durable, &lines(&["end.", "start"]));
+        deliver(out);
+        claim
+    }));
+    assert_eq!(claims[0].outcome(), Some(Outcome::Settled));
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::descriptors::Descriptors;
 use super::params::Params;
+use crate::builtin::joining::UnreadLogs;
 use crate::disk::Disk;
 use crate::event::{EventTime, Tag};
 use crate::metrics::Counters;
@@ -21,6 +22,7 @@ pub struct TailEnv {
     pub counters: Counters,
     pub memory: Arc<Account>,
     pub descriptors: Arc<Descriptors>,
+    pub unread_logs: Arc<UnreadLogs>,
     pub tag: Tag,
     /// The encoding of the files without a byte order mark.
     pub encoding: Encoding,

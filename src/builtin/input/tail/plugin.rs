@@ -12,6 +12,7 @@ use super::positions::PositionStore;
 use super::reading::{Backlog, Batcher, GroupLimits, Scheduler};
 use super::runner::TailInput;
 use super::tailer::Tailer;
+use crate::builtin::joining::UnreadLogs;
 use crate::config::{self, SectionReader, Size};
 use crate::plugin::{Flat, Input, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
@@ -50,6 +51,7 @@ impl Params {
             counters: setup.counters(),
             memory: setup.memory_account(),
             descriptors,
+            unread_logs: UnreadLogs::of(setup),
             tag: self.tag.as_str().into(),
             encoding: self.encoding(section)?,
             bytes_per_second: self.bytes_per_second(section)?,

@@ -1,5 +1,6 @@
 //! Decides when to scan the folders for new files.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +16,9 @@ pub struct Scanner {
     pub watches: FolderWatches,
     /// The folders and errors of the last scan.
     pub last_scan: Scan,
+    /// The matching paths that have led to no file since the last scan began. A link's target can appear without any
+    /// change to the link's folder.
+    pub missing: HashSet<PathBuf>,
     /// When to check next whether a scan is needed.
     pub check_at: Duration,
     /// When `refresh_interval` requires the next scan.
@@ -28,6 +32,7 @@ impl Scanner {
             selection: Selection::default(),
             watches: FolderWatches::default(),
             last_scan: Scan::default(),
+            missing: HashSet::new(),
             check_at: Duration::ZERO,
             refresh_at: Duration::ZERO,
         }
@@ -39,11 +44,13 @@ impl Scanner {
         selection.filter(|selection| *selection != self.selection).map(|selection| self.selection = selection).is_some()
     }
 
-    /// Whether `refresh_interval` has passed or a folder has changed. Also plans the next check.
+    /// Whether `refresh_interval` has passed, a folder has changed or a missing file exists. Also plans the next check.
     pub fn is_scan_due(&mut self, TailEnv { disk, now, .. }: &TailEnv) -> bool {
         let folders = &self.last_scan.folders;
-        self.check_at = next_multiple(now.uptime + scan_pause(folders.len()), SECOND);
-        now.uptime >= self.refresh_at || folders.iter().any(|(folder, time)| last_change(&**disk, folder) != *time)
+        self.check_at = next_multiple(now.uptime + scan_pause(folders.len() + self.missing.len()), SECOND);
+        now.uptime >= self.refresh_at
+            || folders.iter().any(|(folder, time)| last_change(&**disk, folder) != *time)
+            || self.missing.iter().any(|path| disk.stat(path).is_ok())
     }
 
     /// Watches the folders of a scan, and plans the next check.

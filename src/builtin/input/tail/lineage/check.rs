@@ -92,8 +92,10 @@ impl Lineage {
         }
         let stat = match env.disk.stat(&self.path) {
             Err(error) if is_absent(&error) => None,
-            stat => Some(stat?).filter(|stat| stat.kind == Kind::File && !self.is_expired),
+            stat => Some(stat?),
         };
+        self.is_missing = stat.is_none();
+        let stat = stat.filter(|stat| stat.kind == Kind::File && !self.is_expired);
         self.is_deleted = false;
         if let Some(stat) = &stat
             && let Some(index) = self.generations.iter().position(|known| known.id == FileId::of(stat))
@@ -224,7 +226,10 @@ impl Lineage {
         files: &mut FileTable,
     ) -> io::Result<Option<OpenedFile>> {
         let file = match env.disk.open(&self.path, Access::Read) {
-            Err(error) if is_absent(&error) => return Ok(None),
+            Err(error) if is_absent(&error) => {
+                files.needs_scan = true;
+                return Ok(None);
+            }
             file => file?,
         };
         let stat = file.stat()?;

@@ -53,7 +53,8 @@ impl Compression {
     }
 }
 
-/// A decompressed view of a file. Reading is cheap as long as the offsets of successive reads never decrease.
+/// A decompressed view of a file. Reading is cheap as long as the offsets of successive reads never decrease. A
+/// read of no bytes frees the text before its offset.
 pub struct Decompressed {
     file: Arc<dyn File>,
     format: Compression,
@@ -129,6 +130,9 @@ impl File for Decompressed {
             }
         }
         let count = state.text.as_slice().read(buffer);
+        if buffer.is_empty() {
+            state.text.shrink_to_fit();
+        }
         // A decoder takes megabytes, so it is dropped after a read of only the head: the next read may come much later.
         *slot = Some(state).filter(|state| offset > 0 || buffer.len() > WINDOW || state.decoder.is_none());
         count

@@ -84,6 +84,11 @@ impl Lineage {
             }
             generation.state = GenerationState::Lost;
             generation.id.device = None;
+            if wanted.modified.is_none() && self.is_linked() {
+                // Without hashes, the file's compressed form is unknown. A container's files are small, so all that
+                // have changed since are read, which may cause duplicates but loses nothing.
+                self.known_until = self.known_until.or(self.saved_at);
+            }
             return Ok(());
         };
         let OpenedFile { path, file, stat, .. } = &opened;
@@ -186,7 +191,10 @@ impl Lineage {
             let opened = if is_log { Some(open_plain(path, env)?) } else { open_rotated(path, env)?.ok() };
             let Some(opened) = opened else { return Ok(None) };
             // An empty head identifies nothing, but the creation time may show that the inode was reused.
-            let is_younger = wanted.modified.zip(opened.stat.created).is_some_and(|(seen, created)| created > seen);
+            let is_younger = opened.stat.created.is_some_and(|created| match wanted.modified {
+                Some(seen) => created > seen,
+                None => self.saved_at.is_some_and(|saved_at| is_clearly_later(created, saved_at)),
+            });
             if wanted.head.is_empty() && (is_younger || has_compressed_name(path)) {
                 return Ok(None);
             }

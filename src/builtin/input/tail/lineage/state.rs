@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::file_table::{FileId, FileTable};
-use super::generation::Generation;
+use super::generation::{Generation, GenerationState};
 use crate::builtin::input::tail::discovery::{Sibling, sort_siblings};
 use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::positions::{Position, PositionStatus};
@@ -75,6 +75,10 @@ pub struct Lineage {
     pub is_search_due: bool,
     /// The last check found no file at the path, and only deleted generations.
     pub is_deleted: bool,
+    /// The last check found nothing at the path, or a link whose target does not exist.
+    pub is_missing: bool,
+    /// When the pos file with this log's positions was written. Fluentd's positions have no time of their own.
+    pub(super) saved_at: Option<SystemTime>,
 }
 
 impl Lineage {
@@ -128,6 +132,26 @@ impl Lineage {
         !self.real_path.as_os_str().as_encoded_bytes().ends_with(self.path.as_os_str().as_encoded_bytes())
     }
 
+    /// Where the path led when it last led to a file, if that was through a symbolic link.
+    pub fn link_target(&self) -> Option<&Path> {
+        self.is_linked().then_some(&self.real_path)
+    }
+
+    /// Takes what the pos file knows besides the positions. The saved target applies while the link leads nowhere.
+    pub fn resume(&mut self, target: Option<PathBuf>, saved_at: Option<SystemTime>, env: &TailEnv) {
+        self.saved_at = saved_at;
+        if let Some(target) = target {
+            self.real_path = env.disk.resolve(&self.path).unwrap_or(target);
+        }
+    }
+
+    /// Whether this generation was empty at the last check, and follows a file that may still be written to. Reading it
+    /// could overtake the lines that the older file has got since it was read.
+    pub fn is_writer_on_older_file(&self, index: usize) -> bool {
+        let [.., older, newer] = &self.generations[..=index] else { return false };
+        newer.is_current() && newer.length == 0 && older.state == GenerationState::Rotated && !older.is_finished
+    }
+
     /// Whether the newest generation may be read only just after a check.
     pub fn needs_check(&self) -> bool {
         !self.has_searched && self.generations.last().is_some_and(Generation::is_unidentified)
@@ -154,7 +178,9 @@ impl Lineage {
     }
 
     pub(super) fn resolve_path(&mut self, env: &TailEnv) -> io::Result<()> {
-        self.real_path = if_accessible(env.disk.resolve(&self.path))?.unwrap_or_else(|| self.path.clone());
+        if let Some(real_path) = if_accessible(env.disk.resolve(&self.path))? {
+            self.real_path = real_path;
+        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 //! `1:HEAD_LENGTH:HEAD_HASH:BEFORE_LENGTH:BEFORE_HASH:FILE_LENGTH:MODIFIED`. `1` is its version, the hashes are XXH3,
 //! the time is in nanoseconds since 1970, and all numbers are hexadecimal. A column of another version is ignored.
 //! The lines of one path are its generations, oldest first. A file that is only remembered has `f` (finished) or `e`
-//! (earlier) instead of `1`.
+//! (earlier) instead of `1`. If the path leads through a symbolic link, a fifth column has the link's target.
 //!
 //! Each pattern that has run has a line too, whose offset makes Fluentd ignore it:
 //! `pattern:PATTERN \t ffffffffffffffff \t FIRST_RUN \t 1:LOCAL_TIME`. See `PatternRun`.
@@ -52,6 +52,8 @@ pub struct PatternRun {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SavedPositions {
     pub positions: BTreeMap<PathBuf, Vec<Position>>,
+    /// For each path that led through a symbolic link, where it led.
+    pub targets: BTreeMap<PathBuf, PathBuf>,
     /// Keyed by `pattern_name`.
     pub patterns: BTreeMap<String, PatternRun>,
     /// A line could not be read, and may have been a pattern's.
@@ -67,6 +69,7 @@ impl SavedPositions {
         let is_blank = self.positions.is_empty() && self.patterns.is_empty();
         let (older, mut newer) = if is_blank || self.written <= other.written { (self, other) } else { (other, self) };
         older.positions.into_iter().for_each(|(path, positions)| _ = newer.positions.entry(path).or_insert(positions));
+        older.targets.into_iter().for_each(|(path, target)| _ = newer.targets.entry(path).or_insert(target));
         older.patterns.into_iter().for_each(|(name, run)| _ = newer.patterns.entry(name).or_insert(run));
         newer
     }
@@ -197,7 +200,7 @@ fn overwrite(file: &dyn File, contents: &[u8]) -> io::Result<()> {
     file.sync()
 }
 
-pub fn write_position(out: &mut Vec<u8>, path: &Path, position: &Position) {
+pub fn write_position(out: &mut Vec<u8>, path: &Path, position: &Position, target: Option<&Path>) {
     // The format has no escapes. A file whose name was changed here is found again by its inode.
     out.extend(path.as_os_str().as_bytes().iter().map(|&byte| if b"\t\n".contains(&byte) { b'?' } else { byte }));
     let Position { inode, head, mark: Mark { offset, before }, length, modified, status } = position;
@@ -211,6 +214,10 @@ pub fn write_position(out: &mut Vec<u8>, path: &Path, position: &Position) {
         }
         push_hex(out, b':', *length, 16);
         push_hex(out, b':', nanos_of(*modified), 16);
+        if let Some(target) = target.and_then(Path::to_str).filter(|target| !target.contains(['\t', '\n'])) {
+            out.push(b'\t');
+            out.extend_from_slice(target.as_bytes());
+        }
     }
     out.push(b'\n');
 }
@@ -258,6 +265,9 @@ pub fn parse_pos_file(contents: &[u8], pos_file: &Path, by_inode: bool) -> Saved
         saved.is_damaged |= position.inode == NO_INODE || line.starts_with(PATTERN.as_bytes());
         if position.mark.offset == UNWATCHED {
             continue;
+        }
+        if let Some(target) = columns.split(|&byte| byte == b'\t').nth(4).filter(|target| target.starts_with(b"/")) {
+            saved.targets.insert(OsStr::from_bytes(path).into(), OsStr::from_bytes(target).into());
         }
         let generations = saved.positions.entry(OsStr::from_bytes(path).into()).or_default();
         let replaces_plain_lines = !by_inode && position.modified.is_none() && position.inode != NO_INODE;

@@ -88,9 +88,16 @@ impl Generation {
             self.is_finished = true;
             return Ok(Some(self.empty_block(request)));
         };
-        self.read_from(&*file, buffer, request).inspect_err(|error| {
+        let block = self.read_from(&*file, buffer, request).inspect_err(|error| {
             self.handle.take_if(|_| error.kind() == io::ErrorKind::StaleNetworkFileHandle);
-        })
+        })?;
+        let next_origin = self.read.offset - window_before(self.read.offset) as u64;
+        let has_lines = |block: &Block| block.start != self.read && block.origin <= next_origin;
+        if self.is_compressed && next_origin > 0 && block.as_ref().is_some_and(has_lines) {
+            // Otherwise each of many compressed files would keep a block in memory. A failure only frees more.
+            let _ = file.read_at(&mut [], next_origin);
+        }
+        Ok(block)
     }
 
     fn read_from(&mut self, file: &dyn File, buffer: &mut Vec<u8>, request: ReadRequest) -> io::Result<Option<Block>> {

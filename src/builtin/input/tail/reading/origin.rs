@@ -1,8 +1,10 @@
 //! Sends the events of a stream, with what they say about their file.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
 use crate::builtin::input::tail::env::TailEnv;
@@ -13,11 +15,15 @@ use crate::resources::Sequence;
 /// What all batches of a stream have in common.
 pub struct Origin {
     pub path: PathBuf,
+    /// The origin of its receipts.
+    pub id: u64,
     pub tag: Tag,
     /// Orders the batches that are sent from several threads.
     pub sequence: Arc<Sequence>,
     /// The encoded `path_key` and path.
     path_field: Option<(Vec<u8>, Vec<u8>)>,
+    /// A claim for each unsettled batch that `save_now` applies to. `None` if it applies to none.
+    unsaved: Mutex<Option<VecDeque<Claim>>>,
 }
 
 impl Origin {
@@ -25,6 +31,8 @@ impl Origin {
         let text = path.to_string_lossy();
         Self {
             path: path.into(),
+            id: XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes()),
+            unsaved: Mutex::default(),
             tag: env.tag_for(&text),
             sequence: Arc::default(),
             path_field: env.params.path_key.as_ref().map(|key| (encode::encoded_str(key), encode::encoded_str(&text))),
@@ -32,7 +40,22 @@ impl Origin {
     }
 
     pub fn issue_receipt(&self) -> (Receipt, Claim) {
-        Receipt::issue_for(Some(XxHash3_64::oneshot(self.path.as_os_str().as_encoded_bytes())), Guarantee::Durable)
+        let (receipt, claim) = Receipt::issue_for(Some(self.id), Guarantee::Durable);
+        let Some(unsaved) = &mut *self.unsaved.lock() else { return (receipt, claim) };
+        while unsaved.pop_front_if(|batch| batch.outcome().is_some()).is_some() {}
+        let (watcher, batch) = Receipt::watcher(Guarantee::Durable);
+        unsaved.push_back(batch);
+        (Receipt::join(vec![receipt, watcher]), claim)
+    }
+
+    /// Makes `save_now` apply to all later batches.
+    pub fn track_unsaved(&self) {
+        self.unsaved.lock().get_or_insert_default();
+    }
+
+    /// Asks the buffers to save the batches that they have, since those can no longer be read again after a crash.
+    pub fn save_now(&self) {
+        self.unsaved.lock().iter().flatten().for_each(Claim::hurry);
     }
 
     pub fn send(

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::batcher::Batcher;
 use super::block::BLOCK_SIZE;
 use super::polling::{PollIntervals, PollState};
-use super::stream::{Quota, ReadOutcome, Stream};
+use super::stream::{DRAIN_BYTES, Quota, ReadOutcome, Stream};
 use super::throttle::GroupLimits;
 use crate::builtin::input::tail::env::{TailEnv, next_multiple};
 use crate::builtin::input::tail::lineage::{FileTable, FollowedPaths, Lineage, StartAt};
@@ -26,8 +26,6 @@ const SHARED_WAIT: Duration = Duration::from_millis(20);
 const OVERDUE: Duration = Duration::from_millis(500);
 /// A step ends after this many bytes, so that a backlog holds up neither discovery nor a shutdown.
 const STEP_BYTES: u64 = 8 << 20;
-/// How many bytes of deleted files are read at shutdown despite backpressure.
-const DRAIN_BYTES: u64 = 64 << 20;
 
 struct ScheduledStream {
     stream: Stream,
@@ -288,6 +286,8 @@ impl Scheduler {
         if stream.is_checked {
             stream.lineage.retire_finished(env, files, problems);
         }
+        stream.note_progress(outcome);
+        stream.save_lines_of_deleted_files();
         stream.close_files(env);
         self.note_backpressure(id, now);
         self.plan_next_visit(id, outcome, env, files);

@@ -16,6 +16,7 @@ use crate::builtin::input::tail::framing::PartialRecord;
 use crate::builtin::input::tail::lineage::{FileTable, FollowedPaths, Generation, GenerationState, Lineage, StartAt};
 use crate::builtin::input::tail::positions::Mark;
 use crate::builtin::input::tail::problems::Problems;
+use crate::builtin::joining::UnreadEntry;
 use crate::event::Guarantee;
 use crate::metrics::{Count, warn_throttled};
 use crate::plugin::{Parsed, Pressure};
@@ -27,6 +28,8 @@ const SHORT_WAIT: Duration = Duration::from_millis(100);
 const MIN_READ: u64 = 64;
 /// A log counts as new for this long, and a file as idle after this long without new bytes.
 const IDLE: Duration = Duration::from_secs(10);
+/// How many bytes of deleted files are read at shutdown despite backpressure.
+pub const DRAIN_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadOutcome {
@@ -67,14 +70,17 @@ pub struct Stream {
     delivery: Delivery,
     throttle: Throttle,
     origin: Arc<Origin>,
+    unread: UnreadEntry,
     /// The memory of the partial records.
     memory: MemoryShare,
 }
 
 impl Stream {
     pub fn new(lineage: Lineage, groups: Option<&mut GroupLimits>, env: &TailEnv) -> Self {
+        let origin = Arc::new(Origin::new(&lineage.path, env));
         Self {
-            origin: Arc::new(Origin::new(&lineage.path, env)),
+            unread: env.unread_logs.entry(origin.id),
+            origin,
             memory: env.memory.share(),
             throttle: Throttle::new(&lineage.path, env.bytes_per_second, groups),
             lineage,
@@ -98,6 +104,9 @@ impl Stream {
     ) {
         let outcome = self.lineage.check(start, followed, env, files, problems);
         self.is_checked = outcome.is_ok();
+        if self.lineage.is_linked() {
+            self.origin.track_unsaved();
+        }
         if let Err(error) = outcome {
             self.report(&error, problems);
             files.needs_scan |= self.lineage.generations.is_empty() && error.kind() != io::ErrorKind::PermissionDenied;
@@ -130,6 +139,25 @@ impl Stream {
         }
     }
 
+    /// Tells the plugins that join lines whether the log has unread lines.
+    pub fn note_progress(&mut self, outcome: ReadOutcome) {
+        let has_unread = |file: &Generation| {
+            !file.is_finished && !file.is_at_end && (!file.is_current() || file.examined < file.length)
+        };
+        let is_behind = outcome != ReadOutcome::CaughtUp && self.lineage.generations.iter().any(has_unread);
+        self.unread.set(is_behind.then_some(self.bytes_read));
+    }
+
+    /// A container's log, which is behind a link, is deleted with its pod. A buffer in memory then has the only copy of
+    /// its undelivered lines.
+    pub fn save_lines_of_deleted_files(&self) {
+        let is_at_risk =
+            |file: &Generation| !file.is_current() && file.settled != file.sent && file.deleted_file().is_some();
+        if self.lineage.is_linked() && self.lineage.generations.iter().any(is_at_risk) {
+            self.origin.save_now();
+        }
+    }
+
     /// Reads about one block. A generation is read only when all older ones are at their ends.
     pub fn read(
         &mut self,
@@ -156,6 +184,7 @@ impl Stream {
             if generation.is_finished
                 || (generation.is_current() && generation.is_at_end && !env.is_once)
                 || stop_at.is_some_and(|stop_at| generation.read.offset >= stop_at)
+                || (self.is_checked && self.lineage.is_writer_on_older_file(index))
             {
                 continue;
             }
@@ -230,8 +259,14 @@ impl Stream {
         files: &mut FileTable,
         problems: &mut Problems,
     ) {
-        for index in 0..self.lineage.generations.len() {
-            let Some(file) = self.lineage.generations[index].deleted_file() else { continue };
+        let Some(last) = self.lineage.generations.iter().rposition(|file| file.deleted_file().is_some()) else {
+            return;
+        };
+        for index in 0..=last {
+            let Some(file) = self.lineage.generations[index].deleted_file() else {
+                self.drain_older(index, budget, batcher, env, files);
+                continue;
+            };
             self.lineage.generations[index].resume_if_grown();
             while *budget > 0 && !self.lineage.generations[index].is_finished && batcher.framer.is_ready() {
                 let request = ReadRequest::new(BLOCK_SIZE, &self.lineage.generations[index], env);
@@ -248,6 +283,29 @@ impl Stream {
             if let Some(unread) = unread.filter(|&bytes| bytes > 0 && !is_finished) {
                 problems.report_gap(&self.lineage.path, offset, unread, "the file was deleted before the shutdown");
             }
+        }
+    }
+
+    /// Reads a file that precedes a deleted one, so that the lines stay in order. The next start can read it too, so it
+    /// leaves half of the budget to deleted files.
+    fn drain_older(
+        &mut self,
+        index: usize,
+        budget: &mut u64,
+        batcher: &mut Batcher,
+        env: &TailEnv,
+        files: &mut FileTable,
+    ) {
+        while *budget > DRAIN_BYTES / 2 && batcher.framer.is_ready() {
+            let generation = &self.lineage.generations[index];
+            let is_read =
+                generation.is_finished || (generation.is_at_end && generation.state != GenerationState::Archived);
+            let request = ReadRequest::new(BLOCK_SIZE, generation, env);
+            let before = self.bytes_read;
+            if is_read || self.read_generation(index, request, batcher, env, files).is_err() {
+                break;
+            }
+            *budget = budget.saturating_sub((self.bytes_read - before).max(MIN_READ));
         }
     }
 

@@ -51,6 +51,7 @@ impl Tailer {
     pub(super) fn scan(&mut self, start_of: impl Fn(&Path, bool) -> StartAt) {
         let TailEnv { disk, now, .. } = &self.env;
         let mut scan = self.scanner.selection.scan(&**disk);
+        self.scanner.missing.clear();
         // A folder's modification time does not show a second change within the same clock tick.
         self.files.needs_scan = scan.folders.iter().any(|(_, time)| time.is_some_and(|t| now.distance_to(t) < SECOND));
         let is_gone = |path: &Path| disk.stat(path).is_err_and(|error| is_absent(&error));

@@ -34,7 +34,10 @@ impl Tailer {
         let mut missing =
             Vec::from_iter(saved.positions.values().flatten().copied().filter(|_| !compressed.is_empty()));
         // Every saved file is claimed before any path is treated as a new file.
-        saved.positions.into_iter().for_each(|(path, positions)| self.restore(path, &positions));
+        for (path, positions) in saved.positions {
+            let target = saved.targets.remove(&path);
+            self.restore(path, &positions, target, saved.written);
+        }
         self.scheduler.check_restored(&self.env, &mut self.files, &mut self.problems);
 
         let from_head = self.env.params.read_from_head || self.env.is_once;
@@ -77,7 +80,13 @@ impl Tailer {
     }
 
     /// Gives a saved path its stream. If the path no longer matches, its files may be found under other paths.
-    fn restore(&mut self, path: PathBuf, positions: &[Position]) {
+    fn restore(
+        &mut self,
+        path: PathBuf,
+        positions: &[Position],
+        target: Option<PathBuf>,
+        saved_at: Option<SystemTime>,
+    ) {
         let Scanner { selection, patterns, .. } = &self.scanner;
         let is_included = selection.includes(&path);
         if selection.excludes(&path) || !(is_included || patterns.is_dated(&path)) {
@@ -86,6 +95,7 @@ impl Tailer {
         }
         let mut stream = Stream::new(self.new_lineage(path, positions), self.scheduler.groups.as_mut(), &self.env);
         stream.lineage.is_expired = !is_included;
+        stream.lineage.resume(target, saved_at, &self.env);
         if let Err(error) = stream.lineage.restore(&self.env, &mut self.files) {
             self.problems.report(&stream.lineage.path, &error);
         }

@@ -62,7 +62,7 @@ impl Tailer {
 
     /// Gives a log a stream if it has anything to read, and otherwise keeps it as idle.
     pub(super) fn add_stream(&mut self, mut lineage: Lineage, start: StartAt) {
-        let Self { env, scheduler, files, problems, .. } = self;
+        let Self { env, scanner, scheduler, files, problems, .. } = self;
         lineage.reset_search();
         let mut stream = Stream::new(lineage, scheduler.groups.as_mut(), env);
         stream.check(start, &scheduler.followed, env, files, problems);
@@ -78,6 +78,7 @@ impl Tailer {
             stream.is_checked = false;
         }
         if lineage.generations.is_empty() {
+            scanner.missing.extend(lineage.is_missing.then(|| lineage.path.clone()));
             scheduler.insert_idle(stream.lineage);
         } else {
             stream.found_at = matches!(start, StartAt::HeadUnlessCopy | StartAt::Notified).then_some(env.now.uptime);

@@ -90,14 +90,14 @@ impl Tailer {
     fn pos_file_contents(&self) -> (Vec<u8>, u32) {
         let mut contents = Vec::new();
         let mut count = 0;
-        let mut write = |path: &Path, position: &Position| {
-            write_position(&mut contents, path, position);
+        let mut write = |path: &Path, position: &Position, target: Option<&Path>| {
+            write_position(&mut contents, path, position, target);
             count += 1;
         };
         // Fluentd uses a path's last line, so that line must describe the current file.
-        self.files.unclaimed_positions().for_each(|(path, position)| write(path, position));
+        self.files.unclaimed_positions().for_each(|(path, position)| write(path, position, None));
         for lineage in self.scheduler.idle.values().chain(self.scheduler.streams().map(|stream| &stream.lineage)) {
-            lineage.positions().for_each(|position| write(&lineage.path, &position));
+            lineage.positions().for_each(|position| write(&lineage.path, &position, lineage.link_target()));
         }
         // The patterns come last, so that a file that is cut short has no pattern without its positions.
         self.history.runs().for_each(|(name, run)| write_pattern(&mut contents, name, run));

@@ -2,6 +2,7 @@
 
 mod byte_order_marks;
 mod first_run;
+mod kubelet;
 mod lines;
 mod paths;
 mod positions;

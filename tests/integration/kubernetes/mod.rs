@@ -1,6 +1,7 @@
 //! The agent on a Kubernetes node.
 
 mod cluster;
+mod environment;
 mod image;
 mod kubelet;
 mod metadata;

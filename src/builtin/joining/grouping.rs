@@ -15,6 +15,16 @@ pub trait Grouping: Send + 'static {
         false
     }
 
+    /// Whether a stream without a pending record has no state, and `pass_whole` is worth calling.
+    fn expects_whole_lines(&self) -> bool {
+        false
+    }
+
+    /// A shortcut for when no record is pending. If the event is a whole record, adds what `write_single` would.
+    fn pass_whole(&self, _event: Event<'_>, _out: &mut Entries) -> bool {
+        false
+    }
+
     /// The value that `classify` needs. Without one, the event passes, and has no effect on any stream.
     fn select<'a>(&self, record: Record<'a>) -> Option<Raw<'a>>;
 

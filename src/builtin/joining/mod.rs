@@ -178,7 +178,11 @@ impl<G: Grouping> Streams<G> {
         let mut touched = Vec::new();
         let mut finished = Vec::new();
         let mut changes_snapshot = false;
+        let expects_whole_lines = self.grouping.expects_whole_lines();
         for event in entries.iter() {
+            if expects_whole_lines && self.streams.is_empty() && self.grouping.pass_whole(event, &mut out.entries) {
+                continue;
+            }
             let Some(selected) = self.grouping.select(event.record) else {
                 out.entries.push_event(event);
                 continue;
@@ -210,6 +214,10 @@ impl<G: Grouping> Streams<G> {
         for identity in touched {
             let Some(stream) = self.streams.get_mut(&identity) else { continue };
             self.held_bytes -= stream.size;
+            if expects_whole_lines && stream.pending.is_empty() {
+                self.streams.remove(&identity);
+                continue;
+            }
             stream.end_batch(origin, now);
             self.held_bytes += stream.size;
             match guarantee {

@@ -171,7 +171,8 @@ impl Walk<'_> {
         let servers = servers.map(|server| {
             ["host", "port"].map(|key| value(server, key)).into_iter().flatten().collect::<Vec<_>>().join(":")
         });
-        let targets: Vec<String> = servers.chain(value(section, "path").map(str::to_owned)).collect();
+        let targets: Vec<String> =
+            servers.chain(value(section, "path").filter(|path| !path.is_empty()).map(str::to_owned)).collect();
         node.notes.extend((!targets.is_empty()).then(|| format!("to {}", targets.join(", "))));
         let buffer = self.plugins.get(&node.place).and_then(|facts| facts.buffer.as_ref());
         let in_ruby = own_plugin(&description);

@@ -50,6 +50,35 @@ impl Joiner {
         self.write_event(event.record, line, Some(event.record), event.time, out);
     }
 
+    /// As `write_single` in one pass, if the line is a string and `is_last` accepts the `from_last` field.
+    #[inline]
+    pub fn copy_if(&self, event: Event<'_>, is_last: impl Fn(Raw<'_>) -> bool, out: &mut Entries) -> bool {
+        let Some(marker) = &self.from_last else { return false };
+        let copy = |out: &mut Vec<u8>| {
+            let header = encode::OpenHeader::new(out);
+            let (mut count, mut lines, mut markers) = (0, 0, 0);
+            for (key, value) in event.record.fields() {
+                let name = key.as_text().ok_or(())?;
+                if name == self.key.as_bytes() {
+                    lines += 1;
+                    matches!(value.bytes().first(), Some(0xa0..=0xbf | 0xd9..=0xdb)).then_some(()).ok_or(())?;
+                }
+                if name == marker.as_bytes() {
+                    markers += 1;
+                    is_last(value).then_some(()).ok_or(())?;
+                }
+                if !self.removed.iter().any(|removed| name == removed.as_bytes()) {
+                    out.extend_from_slice(key.bytes());
+                    out.extend_from_slice(value.bytes());
+                    count += 1;
+                }
+            }
+            header.close_map(out, count);
+            ((lines, markers) == (1, 1)).then_some(event.time).ok_or(())
+        };
+        out.try_push(copy).is_ok()
+    }
+
     fn write_event(
         &self,
         fields: Record<'_>,

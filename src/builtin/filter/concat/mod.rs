@@ -58,6 +58,15 @@ impl Grouping for Concat {
         matches!(tag.strip_prefix("fluent."), Some("trace" | "debug" | "info" | "warn" | "error" | "fatal"))
     }
 
+    fn expects_whole_lines(&self) -> bool {
+        matches!(self.mode, JoinMode::Partial { .. } | JoinMode::Cri { .. })
+    }
+
+    #[inline]
+    fn pass_whole(&self, event: Event<'_>, out: &mut Entries) -> bool {
+        self.joiner.copy_if(event, |marker| self.mode.marks_last(marker.as_text()), out)
+    }
+
     fn select<'a>(&self, record: Record<'a>) -> Option<Raw<'a>> {
         record.get(self.params.key.as_bytes()).filter(|_| self.mode.applies_to(record))
     }
@@ -102,6 +111,15 @@ impl JoinMode {
         }
     }
 
+    /// Whether this value of `partial_key` or of the logtag marks a line's last part.
+    #[inline]
+    fn marks_last(&self, marker: Option<&[u8]>) -> bool {
+        match self {
+            Self::Partial { value, .. } => marker != Some(value.as_bytes()),
+            _ => matches!(marker, Some([b'F'] | [b'F', b':', ..])),
+        }
+    }
+
     fn classify(
         &mut self,
         params: &Params,
@@ -114,12 +132,18 @@ impl JoinMode {
         Ok(match self {
             Self::Count(count) => joins(pending.line_count() + 1 >= *count),
             Self::Patterns(patterns) => patterns.classify(pending, line)?,
-            Self::Partial { key, value } => limit(joins(text(key) != Some(value.as_bytes())), params, pending, record),
+            Self::Partial { key, .. } => {
+                let marker = text(key);
+                limit(joins(self.marks_last(marker)), params, pending, record)
+            }
             Self::Docker { ordinal, last, .. } => {
                 let ordinal = text::to_i(text_of(record.get(ordinal.as_bytes()), &mut Vec::new()));
                 LineAction { ordinal, ..joins(text(last) == Some(b"true")) }
             }
-            Self::Cri { logtag, .. } => joins(matches!(text(logtag), Some([b'F'] | [b'F', b':', ..]))),
+            Self::Cri { logtag, .. } => {
+                let marker = text(logtag);
+                joins(self.marks_last(marker))
+            }
         })
     }
 }

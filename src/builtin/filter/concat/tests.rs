@@ -228,3 +228,28 @@ fn needs_exactly_one_way_to_end_a_record() {
         assert!(refusal.contains(reason), "{refusal}");
     }
 }
+
+#[test]
+fn whole_lines_are_the_same_with_and_without_the_shortcut() {
+    let mut random = fastrand::Rng::with_seed(26);
+    for params in ["partial_key t\npartial_value P", "use_partial_cri_logtag true\npartial_cri_logtag_key t"] {
+        for keeps in [false, true] {
+            let params = format!("{params}\nstream_identity_key id\nkeep_partial_key {keeps}");
+            let (mut quick, mut plain) = (concat(&params), concat(&params));
+            // A record that is pending in any stream turns the shortcut off.
+            send(&mut plain, Guarantee::Durable, &[json!({"m": "a", "t": "P", "id": "other"})]);
+            for _ in 0..300 {
+                let mut field =
+                    |key: &str, values: &[Json]| Some((key.into(), values.get(random.usize(..=values.len()))?.clone()));
+                let mut record = || {
+                    let marker = field("t", &[json!("F"), json!("F"), json!("F:x"), json!("P"), json!(1)]);
+                    let line = field("m", &[json!("é"), json!("x".repeat(300)), json!(7), json!(null)]);
+                    Json::Object([field("stream", &[json!("stdout")]), marker, line].into_iter().flatten().collect())
+                };
+                let input = [record(), record(), record()];
+                let [quick, plain] = [&mut quick, &mut plain].map(|concat| send(concat, Guarantee::Durable, &input).0);
+                assert_eq!(quick.entries, plain.entries, "{params} {input:?}");
+            }
+        }
+    }
+}

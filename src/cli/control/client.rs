@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 
-use super::request::{PREFIX, Request, config_key};
+use super::request::{PREFIX, Request, config_key, path_key};
 use crate::cli::console::Failure;
 
 /// Selects an agent if several are running.
@@ -27,11 +29,13 @@ impl AgentSelector {
     pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
         let table = std::fs::read("/proc/net/unix")?;
         let key = self.config.as_deref().map(config_key);
+        let path = self.config.as_deref().map(path_key);
         let pid = self.pid.map(|pid| pid.to_string());
         let table = String::from_utf8_lossy(&table);
         let mut names = Vec::from_iter(table.lines().filter_map(|line| line.split_once(" @")?.1.strip_prefix(PREFIX)));
         let part = |name: &str, index| name.split('/').nth(index).map(str::to_owned);
-        names.retain(|name| (pid.is_none() || part(name, 1) == pid) && (key.is_none() || part(name, 2) == key));
+        names.retain(|name| pid.is_none() || part(name, 1) == pid);
+        names.retain(|name| key.is_none() || part(name, 2) == key || part(name, 4) == path);
         names.sort_unstable();
         names.dedup();
         let name = match names[..] {
@@ -46,12 +50,11 @@ impl AgentSelector {
             }
         };
         let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{name}"))?)?;
-        let agent = rustix::net::sockopt::socket_peercred(&socket)?.uid;
+        // Not rustix's call, which fails if the agent is in another container's PID namespace.
+        let agent = getsockopt(&socket, PeerCredentials)?.uid();
         let user = rustix::process::geteuid();
-        if agent != user && !user.is_root() {
-            return Err(
-                format!("the agent runs as user {}, and answers only that user and root", agent.as_raw()).into()
-            );
+        if agent != user.as_raw() && !user.is_root() {
+            return Err(format!("the agent runs as user {agent}, and answers only that user and root").into());
         }
         socket.set_read_timeout(timeout)?;
         writeln!(socket, "{}", serde_json::to_string(request)?)?;

@@ -16,7 +16,12 @@ pub enum Request {
 }
 
 pub fn config_key(config: &Path) -> String {
-    let path = config.canonicalize().unwrap_or(config.into());
+    path_key(&config.canonicalize().unwrap_or(config.into()))
+}
+
+/// As `config_key`, without following links. It stays the same when a link changes, as in an update of a ConfigMap.
+pub fn path_key(config: &Path) -> String {
+    let path = std::path::absolute(config).unwrap_or(config.into());
     format!("{:016x}", XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes()))
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::request::{PREFIX, Request, config_key};
+use super::request::{PREFIX, Request, config_key, path_key};
 use super::status::Status;
 use super::tap;
 use crate::metrics::MeterRegistry;
@@ -33,7 +33,8 @@ pub fn listen(config: &Path, meters: Arc<MeterRegistry>, watchers: Arc<Watchers>
     let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), meters, watchers });
     // The random part keeps another process from taking the name first, and separates containers that share a network
     // namespace and have the same process id.
-    let name = format!("{PREFIX}/{}/{}/{:08x}", std::process::id(), config_key(config), fastrand::u32(..));
+    let random = fastrand::u32(..);
+    let name = format!("{PREFIX}/{}/{}/{random:08x}/{}", std::process::id(), config_key(config), path_key(config));
     let bind = || {
         let listener = std::os::unix::net::UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info, warn};
 
+use super::config_watch::ConfigWatch;
 use super::console::{Failure, refusal};
 use super::flags::Flags;
 use super::log::{self, LogFile};
@@ -42,6 +43,7 @@ pub fn run(flags: &Flags) -> Result<(), Failure> {
 
 fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Failure> {
     let account = Account::find(flags.user.as_deref(), flags.group.as_deref())?;
+    let watch = flags.watch_config.then(|| ConfigWatch::new(&flags.source.config));
     // Only root may be able to open the configuration, the log and the pid file, so the user changes after that.
     let loaded = load(flags, account.owner());
     let system = loaded.as_ref().map_or_else(|_| System::default(), |(_, system)| system.clone());
@@ -75,7 +77,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
             );
         }
         let runtime = threads::runtime(system.workers())?;
-        let result = runtime.block_on(serve(flags, (root, system), pipeline, parent));
+        let result = runtime.block_on(serve(flags, (root, system), pipeline, watch, parent));
         // Shutdown has a deadline, so do not wait for a call that is still blocked on a failed disk.
         runtime.shutdown_background();
         result
@@ -117,6 +119,7 @@ async fn serve(
     flags: &Flags,
     (mut root, system): (Section, System),
     pipeline: Pipeline,
+    watch: Option<ConfigWatch>,
     parent: &mut Option<ParentProcess>,
 ) -> Result<(), Failure> {
     // The handlers are installed before startup, so that an early signal is queued and does not kill the process.
@@ -130,6 +133,7 @@ async fn serve(
     if let ignored @ [_, ..] = &flags.ignored()[..] {
         info!("{} has no effect, because it concerns Fluentd's own engine", ignored.join(", "));
     }
+    watch.map(|watch| watch.start(commands.clone())).transpose()?;
     let rpc = rpc::listen(&system, commands).await?;
     let meters = pipeline.meter_registry.clone();
     let watchers = pipeline.watchers.clone();

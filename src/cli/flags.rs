@@ -32,6 +32,10 @@ pub struct Flags {
     #[arg(long, value_name = "SECONDS", default_value = "30", requires = "once")]
     pub once_timeout: u64,
 
+    /// Reload when the configuration, or a configuration file or script under its folder, changes
+    #[arg(long, conflicts_with = "once")]
+    pub watch_config: bool,
+
     /// Go into the background once running, and write the process id to this file
     #[arg(short, long, value_name = "PIDFILE")]
     pub daemon: Option<PathBuf>,

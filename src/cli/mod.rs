@@ -4,7 +4,9 @@ mod agent;
 mod buffer;
 mod check;
 mod config_flags;
+mod config_watch;
 mod console;
+mod container;
 mod control;
 mod flags;
 mod generate;
@@ -55,6 +57,8 @@ enum Command {
     Buffer(buffer::Command),
     /// Check a configuration and draw its routes, without starting any plugin
     Check(Check),
+    /// Run as a container's entry point, with the paths and variables of Fluentd's DaemonSet image
+    Container(container::Container),
     /// Print the man page, or a shell's completions
     Generate { product: generate::Product },
     /// Report on this host's td-agent or fluent-package, switch from it, or switch back
@@ -96,6 +100,7 @@ pub fn main() -> ExitCode {
         None => agent::run(&flags),
         Some(Command::Check(check)) => check.run(),
         Some(Command::Buffer(command)) => command.run(),
+        Some(Command::Container(container)) => container.run(),
         Some(Command::Plugins { name, config, plugins }) => {
             plugins::print(name.as_deref(), &ConfigFlags::at(config, &plugins))
         }

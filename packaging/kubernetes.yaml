@@ -40,7 +40,7 @@ data:
         # Docker
         <pattern>
           format json
-          time_format %Y-%m-%dT%H:%M:%S.%N%z
+          time_format %iso8601
         </pattern>
       </parse>
     </source>

@@ -170,6 +170,9 @@ fn split_lines_are_joined(sink: &Sink, cri: &Log, docker: &Log) {
     }
     assert_eq!(record_with(sink, "log", "a stdout F b\n")["kubernetes"]["labels"]["app"], "docker");
     assert!(sink.events().iter().all(|event| (event.seconds, event.nanoseconds) == (1_772_356_500, 1)));
+    // Docker leaves out a fraction of zero.
+    docker.append(json!({"log": "whole second\n", "stream": "stdout", "time": "2026-03-01T09:15:00Z"}));
+    record_with(sink, "log", "whole second\n");
 }
 
 #[test]
@@ -246,7 +249,7 @@ fn the_installed_chart_gives_each_line_its_pods_metadata() {
     drop(sink);
     let logged = container.log().len();
     web.append(format!("{TIME} stdout F during the outage"));
-    wait_until("the output has failed", || container.log()[logged..].contains("[forward]"));
+    wait_until("the output has failed", || container.log()[logged..].contains("failed to flush"));
     probe(&container, "livenessProbe");
     let sink = Sink::start();
     install(&server, &values(sink.port));

@@ -99,12 +99,25 @@ impl Filter for ParserFilter {
             let bytes = self.params.text_in(event.record).ok()?;
             Some(self.params.scrub(bytes, &mut self.scrubbed).bytes().to_vec())
         }));
+        let Params { reserve_data, reserve_time, inject_key_prefix, hash_value_field, .. } = &self.params;
+        // Then the parser's events need no change, and it can add them to the result itself.
+        let is_direct = !reserve_data && !reserve_time && inject_key_prefix.is_none() && hash_value_field.is_none();
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();
-            // A parser may fail on one item of an array and still produce events for the others.
-            let outcome = self.parse(event.record, &mut parsed).and(self.pass_on(event, &mut parsed, out));
-            parsed.entries_of_all_tags().for_each(Entries::clear);
+            let swap = |parsed: &mut Parsed, out: &mut Filtered| {
+                if is_direct {
+                    std::mem::swap(&mut parsed.entries, &mut out.entries);
+                }
+            };
+            swap(&mut parsed, out);
+            let mut outcome = self.parse(event.record, &mut parsed);
+            swap(&mut parsed, out);
+            if !is_direct || parsed.has_other_tags() {
+                // A parser may fail on one item of an array and still produce events for the others.
+                outcome = outcome.and(self.pass_on(event, &mut parsed, out));
+                parsed.entries_of_all_tags().for_each(Entries::clear);
+            }
             if let Err(Failure::Unparsed(ParseError::Interrupted { reason, may_retry }, _)) = &outcome {
                 // Dropping a part of the receipt fails the batch.
                 if *may_retry && out.receipt.is_retried() {

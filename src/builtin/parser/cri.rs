@@ -69,7 +69,9 @@ impl<'a> CriLine<'a> {
         let bytes = text.bytes();
         let end_from =
             |start: usize| Some(start + bytes[start..].iter().position(|byte| matches!(byte, b' ' | b'\t'..=b'\r'))?);
-        let time_end = end_from(0)?;
+        // Most times are at least this long, and a fixed length is checked in a few vector instructions.
+        let is_in_time = |start: &[u8; 28]| start.iter().fold(true, |all, &byte| all & (byte > b' '));
+        let time_end = end_from(bytes.first_chunk().filter(|start| is_in_time(start)).map_or(0, |start| start.len()))?;
         let stream_end = end_from(time_end + 1)?;
         let logtag_end = end_from(stream_end + 1)?;
         Some(Self {

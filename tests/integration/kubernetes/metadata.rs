@@ -84,6 +84,11 @@ impl Node {
         });
     }
 
+    /// In the order of their arrival.
+    fn messages(&self) -> Vec<String> {
+        Vec::from_iter(self.sink.events().iter().map(|event| event.record["message"].as_str().unwrap().into()))
+    }
+
     fn troubles(&self) -> String {
         self.agent.report("meta")["troubles"].to_string()
     }
@@ -137,7 +142,7 @@ fn a_lookup_holds_only_its_own_lines_and_their_position() {
 
     node.api.release();
     assert_eq!(["one", "two"].map(|message| node.metadata(message)["pod_id"].clone()), ["uid-1", "uid-1"]);
-    assert_eq!(node.sink.messages(), ["other", "one", "two"]);
+    assert_eq!(node.messages(), ["other", "one", "two"]);
     assert_eq!(node.api.requests("watch=").len(), 0);
 }
 
@@ -232,7 +237,7 @@ fn huge_annotations_with_any_text_reach_every_line_in_order() {
     node.log("web", 1, &messages.join("\n"));
     node.agent.start();
     let events = node.sink.wait_for(messages.len());
-    assert_eq!(node.sink.messages(), messages);
+    assert_eq!(node.messages(), messages);
     assert!(events.iter().all(|event| event.record["kubernetes"]["annotations"]["../a.b"].as_str() == Some(&text)));
     assert_eq!(node.agent.report("out")["work"]["batches"], 4, "13 MB are passed on in pieces");
 }

@@ -35,6 +35,8 @@ pub struct Enricher {
 pub struct Survey {
     pub awaits_lookup: bool,
     growth: usize,
+    /// Whether a record may have a field that the filter replaces.
+    may_have_fields: bool,
 }
 
 impl Survey {
@@ -51,10 +53,10 @@ impl Survey {
 impl Enricher {
     /// Starts the lookups that the events need. `of_tag` is the container that their tag names.
     pub fn survey(self: &Arc<Self>, of_tag: Option<&Arc<Container>>, entries: &Entries) -> Survey {
-        let mut survey = Survey::default();
+        let mut survey = Survey { may_have_fields: may_have_fields(entries), ..Survey::default() };
         // One event speaks for all if the tag alone decides.
-        let (surveyed, weight) = if self.reads_records(of_tag) { (entries.count(), 1) } else { (1, entries.count()) };
-        let mut source = FieldSource::new(self, of_tag);
+        let mut source = FieldSource::new(self, of_tag, &survey);
+        let (surveyed, weight) = if source.reads_records { (entries.count(), 1) } else { (1, entries.count()) };
         for event in entries.iter().take(surveyed) {
             if let Some(resolved) = source.resolve(event) {
                 survey.awaits_lookup |= resolved.is_waiting;
@@ -65,8 +67,14 @@ impl Enricher {
     }
 
     /// Moves events to `out` with what is known now, until they have grown by `MAX_GROWTH`.
-    pub fn write_piece(self: &Arc<Self>, of_tag: Option<&Arc<Container>>, events: &mut Events<'_>, out: &mut Entries) {
-        let mut source = FieldSource::new(self, of_tag);
+    pub fn write_piece(
+        self: &Arc<Self>,
+        of_tag: Option<&Arc<Container>>,
+        survey: &Survey,
+        events: &mut Events<'_>,
+        out: &mut Entries,
+    ) {
+        let mut source = FieldSource::new(self, of_tag, survey);
         let mut growth = 0;
         while growth <= MAX_GROWTH
             && let Some(event) = events.next()
@@ -78,17 +86,13 @@ impl Enricher {
             let fields = Record::new(&resolved.fields);
             growth += resolved.fields.len();
             out.push(event.time, |out| {
-                if event.record.fields().any(|(key, _)| matches!(key.as_text(), Some(b"kubernetes" | b"docker"))) {
+                if survey.may_have_fields {
                     event.record.write_with(fields.fields(), out);
                 } else {
                     event.record.write_extended(fields, out);
                 }
             });
         }
-    }
-
-    fn reads_records(&self, of_tag: Option<&Arc<Container>>) -> bool {
-        self.encoder.params.lookup_from_k8s_field.unwrap_or(of_tag.is_none())
     }
 
     fn resolve(self: &Arc<Self>, container: &Arc<Container>, time: i64) -> Resolved {
@@ -107,6 +111,16 @@ impl Enricher {
     }
 }
 
+/// One search of all bytes is much faster than a walk through each record. In every encoding of a short string, the
+/// byte before it has its length in the low five bits.
+fn may_have_fields(entries: &Entries) -> bool {
+    let bytes = entries.bytes();
+    ["kubernetes", "docker"].into_iter().any(|key| {
+        memchr::memmem::find_iter(bytes, key)
+            .any(|at| bytes[..at].last().is_some_and(|&before| usize::from(before & 0x1f) == key.len()))
+    })
+}
+
 /// Finds the fields for the events of one batch, with one `resolve` for each run of events from one container.
 struct FieldSource<'a> {
     enricher: &'a Arc<Enricher>,
@@ -117,8 +131,9 @@ struct FieldSource<'a> {
 }
 
 impl<'a> FieldSource<'a> {
-    fn new(enricher: &'a Arc<Enricher>, of_tag: Option<&'a Arc<Container>>) -> Self {
-        Self { enricher, of_tag, reads_records: enricher.reads_records(of_tag), last: None }
+    fn new(enricher: &'a Arc<Enricher>, of_tag: Option<&'a Arc<Container>>, survey: &Survey) -> Self {
+        let may_read = enricher.encoder.params.lookup_from_k8s_field.unwrap_or(of_tag.is_none());
+        Self { enricher, of_tag, reads_records: may_read && survey.may_have_fields, last: None }
     }
 
     #[inline]

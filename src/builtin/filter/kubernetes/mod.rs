@@ -109,7 +109,7 @@ impl Filter for KubernetesMetadata {
         let mut events = entries.iter();
         let end = out.entries.count() + entries.count();
         while out.entries.count() < end {
-            self.enricher.write_piece(of_tag, &mut events, &mut out.entries);
+            self.enricher.write_piece(of_tag, &survey, &mut events, &mut out.entries);
         }
     }
 

@@ -100,15 +100,15 @@ impl Queues {
         let mut lookups = self.enricher.lookup_ended.subscribe();
         let survey = || self.enricher.survey(of_tag, &entries);
         self.unless_flushing(async { while survey().awaits_lookup && lookups.changed().await.is_ok() {} }).await;
-        let capacity = survey().capacity(&entries);
+        let survey = survey();
         let mut events = entries.iter();
         let mut left = entries.count();
         while left > 0 {
             let mut pressure = Pressure::default();
             pressure.route = route.clone();
             blocking(|| {
-                let mut piece = Entries::with_capacity(capacity);
-                self.enricher.write_piece(of_tag, &mut events, &mut piece);
+                let mut piece = Entries::with_capacity(survey.capacity(&entries));
+                self.enricher.write_piece(of_tag, &survey, &mut events, &mut piece);
                 left -= piece.count();
                 downstream.take(Batch { tag: tag.clone(), entries: piece, receipt: receipt.split() }, &mut pressure);
             });

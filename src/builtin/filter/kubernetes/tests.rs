@@ -11,9 +11,9 @@ use super::inventory::Inventory;
 use super::objects::{AnnotationMatch, Namespace, Pod};
 use super::resolver::Resolver;
 use super::table::{Origin, Retention};
-use crate::event::{Guarantee, Receipt};
+use crate::event::{Entries, Guarantee, Receipt, Value};
 use crate::plugin::{Filter, Filtered};
-use crate::testing::{Rig, entries, records};
+use crate::testing::{NOW, Rig, entries, records};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -211,4 +211,17 @@ fn a_record_names_its_container_only_if_the_tag_does_not_or_the_user_asks() {
     assert_eq!(pods(run("lookup_from_k8s_field true", tag)), [claimed.clone(), own]);
     assert_eq!(pods(run("", "journal")), [claimed, Json::Null]);
     assert_eq!(run("lookup_from_k8s_field false", "journal"), [record.clone(), json!({"log": "b"})]);
+}
+
+#[test]
+fn a_field_is_replaced_in_every_encoding_of_its_name() {
+    let mut filter: Box<dyn Filter> = Rig::new().build("@type kubernetes_metadata\nkubernetes_url \"\"").unwrap();
+    for header in [&b"\xaa"[..], b"\xd9\x0a", b"\xda\0\x0a", b"\xdb\0\0\0\x0a", b"\xc4\x0a", b"\xc5\0\x0a"] {
+        let mut input = Entries::default();
+        input.push(NOW, |out| out.extend([b"\x81", header, b"kubernetes\xc0"].concat()));
+        let mut out = Filtered::new(Receipt::issue(Guarantee::Durable).0, 0);
+        filter.filter(&"var.log.pods.shop_web_1.app.0.log".into(), &input, &mut out);
+        let fields = Vec::from_iter(out.entries.iter().next().unwrap().record.fields());
+        assert!(matches!(fields[..], [(_, value)] if matches!(value.value(), Value::Map(_))), "{header:?}");
+    }
 }

@@ -7,7 +7,7 @@ use smart_default::SmartDefault;
 use super::attempt::Attempt;
 use super::fields::Key;
 use crate::config;
-use crate::event::{EventTime, Raw, Text, Value, encode};
+use crate::event::{EventTime, Raw, Text, Value, encode, scan};
 use crate::plugin::helpers::time::{ReadAs, TimeParser, invalid_time};
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Reading, Setup};
 use crate::text::Rfc3339;
@@ -67,11 +67,14 @@ impl<'a> CriLine<'a> {
     #[inline]
     fn split(text: Text<'a>) -> Option<Self> {
         let bytes = text.bytes();
-        let end_from =
-            |start: usize| Some(start + bytes[start..].iter().position(|byte| matches!(byte, b' ' | b'\t'..=b'\r'))?);
-        // Most times are at least this long, and a fixed length is checked in a few vector instructions.
-        let is_in_time = |start: &[u8; 28]| start.iter().fold(true, |all, &byte| all & (byte > b' '));
-        let time_end = end_from(bytes.first_chunk().filter(|start| is_in_time(start)).map_or(0, |start| start.len()))?;
+        let end_from = |mut start: usize| loop {
+            let end = scan::find(bytes, start, scan::space_or_control);
+            match bytes.get(end)? {
+                b' ' | b'\t'..=b'\r' => return Some(end),
+                _ => start = end + 1,
+            }
+        };
+        let time_end = end_from(0)?;
         let stream_end = end_from(time_end + 1)?;
         let logtag_end = end_from(stream_end + 1)?;
         Some(Self {

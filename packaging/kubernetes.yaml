@@ -27,7 +27,7 @@ data:
       @id containers
       path /var/log/containers/*.log
       # The agent's own log, whose warnings could otherwise cause further warnings.
-      exclude_path /var/log/containers/tailfwd-*_kube-system_tailfwd-*.log
+      exclude_path "/var/log/containers/#{ENV['POD_NAME']}_kube-system_*.log"
       pos_file /var/lib/tailfwd/containers.pos
       read_from_head true
       tag kubernetes.*
@@ -158,6 +158,13 @@ spec:
           env:
             - name: FLUENTD_CONF
               value: "fluent.conf"
+            # For the subcommands that `kubectl exec` runs.
+            - name: FLUENT_CONF
+              value: "/fluentd/etc/fluent.conf"
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
             - name: K8S_NODE_NAME
               valueFrom:
                 fieldRef:

@@ -29,7 +29,7 @@ data:
       @id containers
       path /var/log/containers/*.log
       # The agent's own log, whose warnings could otherwise cause further warnings.
-      exclude_path /var/log/containers/{{ include "tailfwd.name" . }}-*_{{ .Release.Namespace }}_tailfwd-*.log
+      exclude_path "/var/log/containers/#{ENV['POD_NAME']}_{{ .Release.Namespace }}_*.log"
       pos_file /var/lib/tailfwd/containers.pos
       read_from_head true
       tag kubernetes.*

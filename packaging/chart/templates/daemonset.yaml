@@ -49,6 +49,13 @@ spec:
           env:
             - name: FLUENTD_CONF
               value: {{ .Values.configFile | quote }}
+            # For the subcommands that `kubectl exec` runs.
+            - name: FLUENT_CONF
+              value: {{ print "/fluentd/etc/" .Values.configFile | quote }}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
             - name: K8S_NODE_NAME
               valueFrom:
                 fieldRef:

@@ -27,6 +27,8 @@ pub enum ApiError {
     Gone,
     #[error("the API server is overloaded (429)")]
     TooManyRequests { retry_after: Duration },
+    #[error("an answer of the API server is too large")]
+    TooLarge,
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
@@ -90,7 +92,7 @@ impl Api {
             if !response.head.status.is_success() {
                 return Err(self.refusal(permission, &response, &token));
             } else if response.is_truncated {
-                return Err(self.unreadable("it is too large"));
+                return Err(ApiError::TooLarge);
             }
             parse(&response.body).map_err(|error| self.unreadable(error))
         };

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::api::{Api, ApiError, parse};
 use super::objects::{AnyObject, Resource, Status, WatchEvent};
 
-const PAGE_SIZE: &str = "100";
+const PAGE_SIZE: &str = "25";
 /// Several times the largest object that etcd stores.
 const MAX_EVENT_BYTES: usize = 8 << 20;
 /// The server ends a watch after a random time in this range, so that the nodes do not reconnect together.
@@ -76,8 +76,10 @@ pub async fn follow<T: Resource>(api: &Api, selector: &str, backoff: Backoff, mu
         // The first watch in a row that ends or expires is routine, and is followed up at once.
         let mut wait = if is_answered && failures == 0 { Duration::ZERO } else { backoff.wait(failures) };
         match outcome {
-            Err(ApiError::Gone) => start = Start::FreshList,
+            // The server's cache may ignore the size of a page.
+            Err(ApiError::Gone | ApiError::TooLarge) => start = Start::FreshList,
             Err(ApiError::TooManyRequests { retry_after }) => wait = wait.max(retry_after),
+            _ if matches!(&start, Start::Watch { version } if version.is_empty()) => start = Start::FreshList,
             _ => {}
         }
         failures += 1;
@@ -107,7 +109,7 @@ async fn list<T: Resource>(
     }
 }
 
-/// Moves `version` past each event. A watch whose connection breaks has simply ended.
+/// Moves `version` past each event, or clears it if the watch cannot be resumed. A watch whose connection breaks has simply ended.
 async fn watch<T: Resource>(
     api: &Api,
     selector: &str,
@@ -133,14 +135,18 @@ async fn watch<T: Resource>(
                 _ if line.len() > MAX_EVENT_BYTES => Err(api.unreadable("an event is too large")),
                 Some(b'\n') => take_event(&std::mem::take(&mut line), version, apply).map_err(|error| match error {
                     EventError::Status(Status { code: 410 | 504, .. }) => ApiError::Gone,
+                    EventError::Status(Status { code: 429, .. }) => ApiError::TooManyRequests { retry_after: STABLE },
                     EventError::Status(Status { code, .. }) => api.unreadable(format!("a watch failed with {code}")),
                     EventError::Json(error) => api.unreadable(error),
                 }),
                 _ => Ok(()),
             };
+            if let Err(ApiError::Failed(_)) = outcome {
+                // The same event could come again, so only a new list gets past it.
+                version.clear();
+            }
             if outcome.is_err() {
-                // The same event would come again, so only a new list gets past it.
-                return api.noted(("watch", T::PLURAL), outcome).or(Err(ApiError::Gone));
+                return api.noted(("watch", T::PLURAL), outcome);
             }
         }
     }

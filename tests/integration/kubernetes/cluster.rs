@@ -55,6 +55,7 @@ fn set_up(container: &mut Container, server: &ApiServer, pod: &Json) {
     for variable in spec["env"].as_array().unwrap() {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
             Some("spec.nodeName") => NODE.into(),
+            Some("metadata.name") => format!("{NAME}-x7k2p"),
             Some("status.podIP") => "127.0.0.1".into(),
             _ => text(&variable["value"]),
         };
@@ -211,6 +212,9 @@ fn the_installed_chart_gives_each_line_its_pods_metadata() {
     assert_eq!([&metadata["pod_id"], &metadata["host"], &metadata["labels"]["app"]], [&web_uid, NODE, "web"]);
     assert_eq!(metadata["namespace_id"], server.get("namespace shop")["metadata"]["uid"]);
     split_lines_are_joined(&sink, &web, &start_pod(&server, &container, "docker").0);
+
+    let other = Log::create(&container, "logging", &format!("{NAME}-hub-0"), "tailfwd", &"1".repeat(32));
+    other.send(&sink, "of a pod with a similar name");
 
     // Labels change.
     server.kubectl("label --namespace shop pod web track=canary");

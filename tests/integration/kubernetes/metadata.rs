@@ -210,10 +210,22 @@ fn lists_and_watches_follow_the_rules_of_the_api() {
     node.api.apply("UNSEEN", pod("web-3", 3, "relisted"));
     node.api.apply("ERROR", json!({"kind": "Pod", "metadata": {}, "code": 410}));
     node.wait_for_label("web-3", 3, "relisted");
-    assert!(node.api.requests("/pods?field")[3].ends_with("limit=100"));
+    assert!(node.api.requests("/pods?field")[3].ends_with("limit=25"));
     node.api.apply("MODIFIED", pod("web-3", 3, "watched"));
     node.wait_for_label("web-3", 3, "watched");
     assert_eq!((node.api.requests("/pods/"), node.troubles()), (vec![], "[]".into()));
+}
+
+#[test]
+fn a_watch_that_fails_in_another_way_is_followed_by_a_list() {
+    let mut node = Node::new("");
+    node.api.apply("ADDED", pod("web", 1, "listed"));
+    node.agent.start();
+    wait_until("pods are watched", || !node.api.requests("/pods?watch=").is_empty());
+    node.api.apply("UNSEEN", pod("web", 1, "relisted"));
+    node.api.apply("ERROR", json!({"kind": "Pod", "metadata": {}, "code": 500}));
+    node.wait_for_label("web", 1, "relisted");
+    assert!(node.agent.log().contains("a watch failed with 500"));
 }
 
 #[test]

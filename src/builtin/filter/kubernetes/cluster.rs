@@ -92,10 +92,13 @@ impl Cluster {
 
     /// A field selector names one namespace, so each has a watch for as long as it has a pod.
     async fn watch_namespaces(self: &Arc<Self>) {
+        if self.encoder.params.skip_namespace_metadata {
+            return;
+        }
         let mut changes = self.changes.subscribe();
         let mut tasks = JoinSet::new();
         let mut watches = HashMap::<String, AbortHandle>::new();
-        while !self.encoder.params.skip_namespace_metadata {
+        loop {
             while tasks.try_join_next().is_some() {}
             {
                 let inventory = self.inventory.lock();

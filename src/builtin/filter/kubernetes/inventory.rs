@@ -36,17 +36,18 @@ impl Inventory {
         self.pods.revision + self.namespaces.revision
     }
 
-    /// `time` is that of one of the container's lines. It decides among pods of one name if none has the container's
-    /// id, since kubelet reports an id only some time after the container has started.
+    /// `time` is that of one of the container's lines.
     pub fn owners(&self, container: &Container, time: i64) -> Owners {
         let pods = self.pods.named(&Pod::name_of(container));
-        let proven = pods.iter().find(|entry| entry.object.has(container));
-        // A pod that does not report this container at all says nothing against it.
-        let may_have = |pod: &Pod| container.pod_uid.is_empty() && pod.image_of(container).is_none();
-        let pod =
-            proven.or_else(|| existing_at(pods, time)).or_else(|| pods.iter().rfind(|entry| may_have(&entry.object)));
+        let proven = match (container.id.as_str(), container.pod_uid.as_str()) {
+            // The name is all that there is to go by.
+            ("", "") => pods.iter().max_by_key(|entry| (!entry.is_deleted, entry.object.created)),
+            _ => pods.iter().find(|entry| entry.object.has(container)),
+        };
+        let pod = proven.or_else(|| likeliest(pods, time).filter(|_| container.pod_uid.is_empty()));
         let namespaces = self.namespaces.named(&container.namespace);
-        let namespace = existing_at(namespaces, pod.map_or(time, |entry| entry.object.created)).or(namespaces.first());
+        let namespace =
+            existing_at(namespaces.iter(), pod.map_or(time, |entry| entry.object.created)).or(namespaces.first());
         Owners {
             pod: pod.map(|entry| entry.object.clone()),
             namespace: namespace.map(|entry| entry.object.clone()),
@@ -66,21 +67,30 @@ impl Inventory {
     pub fn expire<'a>(
         &mut self,
         paths: impl Iterator<Item = &'a str>,
-        in_use: &[Arc<Container>],
+        in_use: &'a [Arc<Container>],
         node: Option<&str>,
         limits: Retention,
         now: Instant,
     ) {
-        let named_in_paths = paths.flat_map(|path| path.split('/')).filter_map(|name| {
-            let (first, rest) = name.split_once('_')?;
-            let (second, _) = rest.split_once('_')?;
-            // A link is named `POD_NAMESPACE_…`, and a pod's folder `NAMESPACE_POD_…`.
-            Some([format!("{second}/{first}"), format!("{first}/{second}")])
-        });
-        let names: HashSet<_> = named_in_paths.flatten().chain(in_use.iter().map(|own| Pod::name_of(own))).collect();
-        let is_watched = |pod: &Pod| node.is_some() && pod.details.node.as_deref() == node;
-        let is_needed =
-            |entry: &Entry<_>| names.contains(&entry.object.name) || (!entry.is_deleted && is_watched(&entry.object));
+        let mut names = HashSet::<String>::from_iter(in_use.iter().map(|own| Pod::name_of(own)));
+        let mut ids = HashSet::<&str>::from_iter(in_use.iter().flat_map(|own| [own.id.as_str(), &own.pod_uid]));
+        for part in paths.flat_map(|path| path.split('/')) {
+            // A link is named `POD_NAMESPACE_CONTAINER-ID.log`, and a pod's folder `NAMESPACE_POD_UID`.
+            if let [first, second, last] = Vec::from_iter(part.splitn(3, '_'))[..] {
+                let link = last.strip_suffix(".log").and_then(|rest| rest.rsplit_once('-'));
+                names.insert(if link.is_some() { format!("{second}/{first}") } else { format!("{first}/{second}") });
+                ids.insert(link.map_or(last, |(_, id)| id));
+            }
+        }
+        let is_needed = |Entry { object: pod, is_deleted, .. }: &Entry<PodDetails>| {
+            let is_watched = node.is_some() && pod.details.node.as_deref() == node;
+            let mut own_ids = pod.details.container_ids.iter().chain(&pod.details.mirror_id).chain([&pod.uid]);
+            // The logs of a later pod of the same name must not keep a deleted one.
+            match is_deleted {
+                true => own_ids.any(|id| ids.contains(id.as_str())),
+                false => is_watched || names.contains(&pod.name),
+            }
+        };
         self.pods.expire(is_needed, limits, now);
         let of_pods = self.pods.entries().map(|entry| entry.object.namespace());
         let names: HashSet<_> = of_pods.chain(in_use.iter().map(|own| own.namespace.as_str())).collect();
@@ -115,9 +125,17 @@ impl Inventory {
     }
 }
 
+/// The pod for a container whose id none reports, since kubelet reports it only some time after the container's start.
+fn likeliest(pods: &[Entry<PodDetails>], time: i64) -> Option<&Entry<PodDetails>> {
+    let is_starting = |entry: &&Entry<PodDetails>| entry.object.details.container_ids.is_empty();
+    let candidates = pods.iter().filter(|entry| !entry.is_deleted || is_starting(entry));
+    // A line's time may be its application's, and hours off.
+    existing_at(candidates, time).or_else(|| pods.iter().filter(|entry| !entry.is_deleted).find(is_starting))
+}
+
 /// The newest of the objects that had been created by `time`.
-fn existing_at<T>(entries: &[Entry<T>], time: i64) -> Option<&Entry<T>> {
-    let by = |time: i64| entries.iter().filter(move |entry| entry.object.created <= time);
+fn existing_at<'a, T>(entries: impl Iterator<Item = &'a Entry<T>> + Clone, time: i64) -> Option<&'a Entry<T>> {
+    let by = |time: i64| entries.clone().filter(move |entry| entry.object.created <= time);
     by(time).max_by_key(|entry| entry.object.created).or_else(|| by(time.saturating_add(CLOCK_SKEW)).next())
 }
 

@@ -14,8 +14,8 @@ use crate::net::kubernetes::{Api, Backoff};
 use crate::net::tls::{ClientOptions, Verify};
 use crate::plugin::Setup;
 
-/// A list from the server's cache has no pages, so this must hold all pods of a node.
-const MAX_RESPONSE_BYTES: usize = 48 << 20;
+/// Enough for a page of pods that each have the most annotations that the API allows.
+const MAX_RESPONSE_BYTES: usize = 12 << 20;
 const MAX_SECONDS: u64 = 86_400;
 
 /// Adds the fields `kubernetes` and `docker` to a container's lines: the names in the log file's name, and the labels

@@ -9,10 +9,10 @@ use super::container::Container;
 use super::fields::FieldEncoder;
 use super::inventory::{Inventory, Owners};
 
-/// How long a container that is still not certain waits for its next lookup.
-const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// The same after the server has answered, which it would mostly do in the same way again.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a container that is still not certain waits for its next lookup. Each further wait is twice as long.
+const FIRST_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER_FAILURE: Duration = Duration::from_secs(120);
 /// Names come from outside, so the containers that are not in a lookup are forgotten at this number.
 const MAX_CONTAINERS: usize = 8192;
 /// Beyond this many lookups at once, a new container's lines go on with what is known.
@@ -42,6 +42,7 @@ struct State {
     /// That of the first line that was seen, in seconds since 1970.
     time: i64,
     lookup: Lookup,
+    retry: Duration,
     /// Some lookup was answered.
     was_answered: bool,
     owners: Owners,
@@ -79,19 +80,30 @@ impl Resolver {
             let ended = Lookup::Ended { at: now.unwrap_or_else(Instant::now), is_answered: now.is_some() };
             let lookup = if needs_lookup { Lookup::First } else { ended };
             let revision = inventory.revision();
-            State { time, lookup, was_answered: false, owners, revision, fields: None, is_used: true }
+            State {
+                time,
+                lookup,
+                retry: FIRST_RETRY,
+                was_answered: false,
+                owners,
+                revision,
+                fields: None,
+                is_used: true,
+            }
         });
         state.is_used = true;
         if state.revision != inventory.revision() {
             state.refresh(container, inventory);
         }
         if let (Lookup::Ended { at, is_answered }, Some(now)) = (state.lookup, now) {
+            let is_certain = is_answered && encoder.is_certain(&state.owners);
             let interval = match is_answered {
-                true if encoder.is_certain(&state.owners) => encoder.params.ttl().max(RETRY_INTERVAL),
-                true if state.owners.pod.is_none() => RECHECK_INTERVAL,
-                _ => RETRY_INTERVAL,
+                _ if is_certain => encoder.params.ttl().max(FIRST_RETRY),
+                true => state.retry,
+                false => state.retry.min(MAX_RETRY_AFTER_FAILURE),
             };
             if now.saturating_duration_since(at) >= interval {
+                state.retry = if is_certain { FIRST_RETRY } else { (state.retry * 2).min(MAX_RETRY) };
                 needs_lookup = true;
                 state.lookup = Lookup::Running;
             }

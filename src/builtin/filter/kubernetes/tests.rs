@@ -104,9 +104,14 @@ fn pods_of_one_name_are_told_apart_by_id_and_then_by_time() {
     inventory.pods.update(pod("new", 30, "c3"), "4", Origin::Present, now);
     let uid = |id, time| uid_of(&inventory, &container(id), time).unwrap_or_default();
     assert_eq!([uid("c1", 50), uid("c2", 50), uid("c3", 0)], ["old", "old", "new"]);
-    assert_eq!([uid("c9", 5), uid("c9", 9), uid("c9", 29), uid("c9", 30)], ["", "old", "old", "new"]);
+    assert_eq!([uid("c9", 20), uid("c9", 28), uid("c9", 30)], ["", "new", "new"]);
+    assert_eq!(uid("", 20), "new");
     let in_folder = |uid: &str| Container { pod_uid: uid.into(), ..Container::from_names(["shop", "web", "app", ""]) };
     assert_eq!(["new", "hash"].map(|uid| uid_of(&inventory, &in_folder(uid), 0).unwrap()), ["new", "old"]);
+    assert_eq!(uid_of(&inventory, &in_folder("third"), 50), None);
+
+    inventory.pods.update(pod("starting", 50, ""), "5", Origin::Present, now);
+    assert_eq!(uid_of(&inventory, &container("c9"), 0).unwrap(), "starting");
 }
 
 #[test]
@@ -133,8 +138,9 @@ fn a_deleted_pod_is_kept_while_a_log_names_it_and_then_for_the_limits() {
     };
     assert!(is_kept("/var/log/containers/web_shop_app-c1.log", true, 9000, 0));
     assert!(is_kept("/var/log/pods/shop_web_old/app/0.log", true, 9000, 0));
+    assert!(!is_kept("/var/log/containers/web_shop_app-c2.log", true, 60, 1), "a later pod of its name");
     assert!(is_kept("", false, 9000, 0) && is_kept("", true, 59, 1) && is_kept("", true, 1, 0));
-    assert!(!is_kept("/var/log/containers/web_yard_app-c1.log", true, 60, 1) && !is_kept("", true, 3, 0));
+    assert!(!is_kept("/var/log/containers/web_yard_app-c3.log", true, 60, 1) && !is_kept("", true, 3, 0));
 }
 
 #[test]
@@ -223,5 +229,19 @@ fn a_field_is_replaced_in_every_encoding_of_its_name() {
         filter.filter(&"var.log.pods.shop_web_1.app.0.log".into(), &input, &mut out);
         let fields = Vec::from_iter(out.entries.iter().next().unwrap().record.fields());
         assert!(matches!(fields[..], [(_, value)] if matches!(value.value(), Value::Map(_))), "{header:?}");
+    }
+}
+
+#[test]
+fn lookups_that_tell_nothing_new_become_rare() {
+    for (is_answered, expected) in [(true, 11), (false, 33)] {
+        let (start, encoder, mut resolver) = (Instant::now(), encoder(json!({})), Resolver::default());
+        let (inventory, container) = (inventory(start), container("never-reported"));
+        let looks_up = |&second: &u64| {
+            let now = start + Duration::from_secs(second);
+            let needs_lookup = resolver.resolve(&container, 20, &inventory, &encoder, Some(now)).needs_lookup;
+            needs_lookup.then(|| resolver.end_lookup(&container, is_answered, &inventory, now)).is_some()
+        };
+        assert_eq!((0..3600).filter(looks_up).count(), expected);
     }
 }

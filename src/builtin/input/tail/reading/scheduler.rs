@@ -273,6 +273,7 @@ impl Scheduler {
         if stream.is_checked && matches!(outcome, Ok(ReadOutcome::CaughtUp | ReadOutcome::More)) {
             problems.report_success(&stream.lineage.path);
         }
+        let has_failed = outcome.is_err();
         let mut outcome = outcome.unwrap_or_else(|error| {
             stream.report(&error, problems);
             ReadOutcome::PausedUntil(now + self.intervals.unwatched_interval())
@@ -286,7 +287,7 @@ impl Scheduler {
         if stream.is_checked {
             stream.lineage.retire_finished(env, files, problems);
         }
-        stream.note_progress(outcome);
+        stream.note_progress(outcome, has_failed);
         stream.save_lines_of_deleted_files();
         stream.close_files(env);
         self.note_backpressure(id, now);

@@ -139,12 +139,14 @@ impl Stream {
         }
     }
 
-    /// Tells the plugins that join lines whether the log has unread lines.
-    pub fn note_progress(&mut self, outcome: ReadOutcome) {
+    /// Tells the plugins that join lines whether the log has unread lines. They must not wait for lines that cannot be
+    /// read, nor for those behind a retried batch, which they may be holding themselves.
+    pub fn note_progress(&mut self, outcome: ReadOutcome, has_failed: bool) {
         let has_unread = |file: &Generation| {
             !file.is_finished && !file.is_at_end && (!file.is_current() || file.examined < file.length)
         };
-        let is_behind = outcome != ReadOutcome::CaughtUp && self.lineage.generations.iter().any(has_unread);
+        let will_read = outcome != ReadOutcome::CaughtUp && !has_failed && !self.delivery.awaits_retry();
+        let is_behind = will_read && self.lineage.generations.iter().any(has_unread);
         self.unread.set(is_behind.then_some(self.bytes_read));
     }
 

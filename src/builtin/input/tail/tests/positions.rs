@@ -40,6 +40,19 @@ fn a_failed_batch_is_read_again_after_a_pause_and_becomes_dead_letters_the_third
 }
 
 #[test]
+fn a_filter_that_holds_a_retried_batch_is_not_told_to_wait_for_later_lines() {
+    let mut agent = Agent::after(ONE_LOG, "old\n");
+    let section = config::parse(&agent.section, "test.conf").unwrap();
+    let logs = crate::builtin::joining::UnreadLogs::of(&Setup::new(section.children[0].untracked(), &agent.rig));
+    agent.rig.events.hold_receipts();
+    let lines = format!("{}\n", "a".repeat(50_000)).repeat(40);
+    assert_eq!(agent.append(LOG, lines).run(2.0).take().len(), 40);
+    let origin = agent.rig.events.take_receipts()[0].origin().unwrap();
+    assert!((1..40).contains(&agent.run(5.0).take().len()), "only the first batch is retried");
+    assert_eq!(logs.bytes_read(origin), None);
+}
+
+#[test]
 fn lines_that_give_no_event_are_passed_once_all_before_them_are_safe() {
     let mut agent = Agent::after(&format!("{ONE_LOG}\n<parse>\n@type json\n</parse>"), "no\n");
     assert_eq!(agent.saved(), [at(3)]);

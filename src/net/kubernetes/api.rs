@@ -160,14 +160,18 @@ impl Api {
     /// Keeps a failure as a trouble, until a request shows that it is over.
     pub(super) fn noted<T>(&self, permission: Permission, result: Result<T, ApiError>) -> Result<T, ApiError> {
         let mut troubles = self.troubles.lock();
+        let had_troubles = !troubles.is_empty();
         troubles.remove(&None);
         match &result {
             Ok(_) | Err(ApiError::NotFound | ApiError::Gone) => drop(troubles.remove(&Some(permission))),
             Err(error) => {
                 let key = matches!(error, ApiError::Forbidden(_)).then_some(permission);
                 troubles.insert(key, error.to_string());
-                warn_throttled!(key; "{error}");
+                warn_throttled!(error.to_string(); "{error}");
             }
+        }
+        if had_troubles && troubles.is_empty() {
+            tracing::info!("the API server answers again");
         }
         result
     }

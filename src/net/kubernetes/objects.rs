@@ -99,6 +99,7 @@ pub struct ContainerStatus {
     pub image_id: String,
     #[serde(rename = "containerID")]
     container_id: String,
+    pub restart_count: Option<u32>,
     last_state: ContainerState,
 }
 

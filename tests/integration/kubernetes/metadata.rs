@@ -229,6 +229,16 @@ fn a_watch_that_fails_in_another_way_is_followed_by_a_list() {
 }
 
 #[test]
+fn once_adds_metadata_too() {
+    let node = Node::new("");
+    node.api.apply("ADDED", pod("web", 1, "once"));
+    node.log("web", 1, "line");
+    let (has_succeeded, output) = node.agent.command(&["--once"]);
+    assert!(has_succeeded, "{output}");
+    assert_eq!(node.metadata("line")["labels"]["l"], "once");
+}
+
+#[test]
 fn a_lookup_is_repeated_after_429() {
     let mut node = Node::new("watch false");
     node.api.apply("ADDED", pod("web", 1, "patient"));

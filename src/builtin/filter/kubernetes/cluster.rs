@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::container::Container;
-use super::fields::FieldEncoder;
+use super::fields::{Answers, FieldEncoder};
 use super::inventory::Inventory;
 use super::objects::{Namespace, Pod};
 use super::table::Origin;
@@ -19,7 +19,7 @@ use crate::net::kubernetes::{self as api, Api, ApiError, Change, Resource, follo
 
 /// Each has a connection. Further namespaces are refreshed by lookups.
 const MAX_NAMESPACE_WATCHES: usize = 256;
-const MAX_REQUESTS: usize = 32;
+const MAX_REQUESTS: usize = 64;
 /// After a start, lookups wait this long for the first lists, which answer most of them.
 const FIRST_LIST_WAIT: Duration = Duration::from_millis(500);
 
@@ -126,33 +126,42 @@ impl Cluster {
         follow(&self.api, &format!("metadata.name={name}"), self.encoder.params.backoff(), apply).await;
     }
 
-    /// Asks for a container's pod and namespace. Returns whether the server answered in time.
-    pub async fn look_up(&self, container: &Container, time: i64) -> bool {
+    /// Asks for a container's pod and namespace.
+    pub async fn look_up(&self, container: &Container, time: i64) -> Answers {
         let since = self.watched_since.get().filter(|_| self.node.get().is_some());
         if let Some(wait) = since.and_then(|since| FIRST_LIST_WAIT.checked_sub(since.elapsed())) {
             let mut changes = self.changes.subscribe();
             let is_listed = |_: &()| self.encoder.is_certain(&self.inventory.lock().owners(container, time));
             if timeout(wait, changes.wait_for(is_listed)).await.is_ok() {
-                return true;
+                return Answers::ALL;
             }
         }
-        let requests = async {
-            let _permit = self.requests.acquire().await;
-            let (pod, namespace) =
-                tokio::join!(self.look_up_pod(container), self.look_up_namespace(&container.namespace));
-            pod.and(namespace).is_some()
-        };
-        timeout(self.encoder.params.lookup_timeout(), requests).await.unwrap_or(false)
+        let (pod, namespace) = tokio::join!(
+            self.is_answered(self.look_up_pod(container, time)),
+            self.is_answered(self.look_up_namespace(&container.namespace))
+        );
+        Answers { pod, namespace }
     }
 
-    async fn look_up_pod(&self, container: &Container) -> Option<()> {
+    async fn is_answered(&self, request: impl Future<Output = Option<()>>) -> bool {
+        let request = async {
+            let _permit = self.requests.acquire().await;
+            request.await
+        };
+        matches!(timeout(self.encoder.params.lookup_timeout(), request).await, Ok(Some(())))
+    }
+
+    async fn look_up_pod(&self, container: &Container, time: i64) -> Option<()> {
         let since = Instant::now();
         if let Some(pod) = self.get::<api::Pod>(Some(&container.namespace), &container.pod).await? {
             pod.spec.node_name.iter().for_each(|node| _ = self.node.set(node.clone()));
             self.update_pod(pod, Origin::Lookup);
         }
         let name = Pod::name_of(container);
-        self.change(|inventory, now| inventory.pods.mark_missing(|pod| pod.name == name, since, now));
+        self.change(|inventory, now| {
+            inventory.pods.mark_missing(|pod| pod.name == name, since, now);
+            inventory.assume_pod(container, time);
+        });
         Some(())
     }
 

@@ -12,9 +12,9 @@ const DEFAULT_PATTERN: &str = concat!(
     r"var\.log\.containers\.(?<pod_name>[a-z0-9][-.a-z0-9]*)_(?<namespace>[^_]+)_(?<container_name>.+)",
     r"-(?<docker_id>[a-z0-9]{64})\.log$",
     r"|var\.log\.pods\.(?<namespace>[^_]+)_(?<pod_name>[a-z0-9][-.a-z0-9]*)_(?<pod_uuid>[-a-z0-9]*)",
-    r"\.(?<container_name>.+)\..*\.log$",
+    r"\.(?<container_name>.+)\.(?<restarts>.*)\.log$",
 );
-const GROUPS: [&str; 5] = ["namespace", "pod_name", "container_name", "docker_id", "pod_uuid"];
+const GROUPS: [&str; 6] = ["namespace", "pod_name", "container_name", "docker_id", "pod_uuid", "restarts"];
 const REQUIRED_GROUPS: usize = 3;
 /// Tags come from outside, so the cache is cleared when it has this many.
 const MAX_CACHED_TAGS: usize = 4096;
@@ -29,6 +29,8 @@ pub struct Container {
     pub name: String,
     pub id: String,
     pub pod_uid: String,
+    /// How often the container had been restarted when the log was made.
+    pub restarts: Option<u32>,
 }
 
 impl Container {
@@ -47,7 +49,7 @@ impl Container {
 
     pub fn from_names(names: [&str; 4]) -> Self {
         let [namespace, pod, name, id] = names.map(String::from);
-        Self { namespace, pod, name, id, pod_uid: String::new() }
+        Self { namespace, pod, name, id, ..Self::default() }
     }
 }
 
@@ -83,8 +85,9 @@ impl TagReader {
         }
         let container = self.matcher.captures(tag.as_bytes()).ok().flatten().map(|captures| {
             let text = |group: Option<usize>| tag.get(captures.named(group?)?);
-            let [namespace, pod, name, id, pod_uid] = self.groups.map(|group| text(group).unwrap_or_default().into());
-            Arc::new(Container { namespace, pod, name, id, pod_uid })
+            let [namespace, pod, name, id, pod_uid, restarts] =
+                self.groups.map(|group| text(group).unwrap_or_default().to_owned());
+            Arc::new(Container { namespace, pod, name, id, pod_uid, restarts: restarts.parse().ok() })
         });
         self.known.insert(tag.clone(), container.clone());
         container

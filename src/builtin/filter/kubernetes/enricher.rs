@@ -40,6 +40,10 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub fn names_container(&self) -> bool {
+        self.growth > 0
+    }
+
     pub fn needs_pieces(&self) -> bool {
         self.growth > MAX_GROWTH
     }
@@ -102,8 +106,8 @@ impl Enricher {
         if let Some(cluster) = cluster.filter(|_| resolved.needs_lookup) {
             let (this, cluster, container) = (self.clone(), cluster.clone(), container.clone());
             self.tasks.spawn(async move {
-                let is_answered = cluster.look_up(&container, time).await;
-                this.resolver.lock().end_lookup(&container, is_answered, &this.inventory.lock(), Instant::now());
+                let answers = cluster.look_up(&container, time).await;
+                this.resolver.lock().end_lookup(&container, answers, &this.inventory.lock(), Instant::now());
                 this.lookup_ended.send_replace(());
             });
         }

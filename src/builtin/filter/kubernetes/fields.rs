@@ -7,6 +7,17 @@ use super::inventory::Owners;
 use super::objects::{AnnotationMatch, Pairs};
 use super::params::Params;
 
+/// Which requests of a lookup the server has answered. Such an object does not exist if it is not in the inventory.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Answers {
+    pub pod: bool,
+    pub namespace: bool,
+}
+
+impl Answers {
+    pub const ALL: Self = Self { pod: true, namespace: true };
+}
+
 pub struct FieldEncoder {
     pub params: Params,
     pub url: String,
@@ -19,9 +30,8 @@ impl FieldEncoder {
         owners.is_pod_certain && (owners.is_namespace_certain || self.params.skip_namespace_metadata)
     }
 
-    /// Returns a msgpack map. `time` is that of one of the container's lines. If a lookup `was_answered`, an owner
-    /// that is missing does not exist, and otherwise nothing is known of it.
-    pub fn encode(&self, container: &Container, owners: &Owners, was_answered: bool, time: i64) -> Vec<u8> {
+    /// Returns a msgpack map. `time` is that of one of the container's lines.
+    pub fn encode(&self, container: &Container, owners: &Owners, answers: Answers, time: i64) -> Vec<u8> {
         let params = &self.params;
         let mut kubernetes = Map::new();
         let mut set = |key: &str, value: Option<Json>| kubernetes.extend(value.map(|value| (key.into(), value)));
@@ -39,7 +49,9 @@ impl FieldEncoder {
             if let Some(own) = pod.image_of(container).filter(|_| !params.skip_container_metadata) {
                 set("container_image", text(&own.image));
                 set("container_image_id", text(&own.image_id));
-                id = if id.is_empty() { &own.id } else { id };
+                // A file in `/var/log/pods` has no id, and may be of another run than the one that the pod reports.
+                let is_other_run = container.restarts.zip(own.restarts).is_some_and(|(file, pod)| file != pod);
+                id = if id.is_empty() && !is_other_run { &own.id } else { id };
             }
             set("pod_id", text(&pod.uid));
             set("pod_ip", pod.details.ip.as_deref().map(Json::from));
@@ -49,9 +61,12 @@ impl FieldEncoder {
             set("labels", labels(&pod.labels, params.skip_pod_labels));
             set("annotations", annotations(&pod.annotations));
             set("master_url", text(&self.url).filter(|_| !params.skip_master_url));
-        } else if was_answered && namespace.is_some_and(|namespace| namespace.created <= time) {
+        } else if answers.pod && namespace.is_some_and(|namespace| namespace.created <= time) {
             set("pod_id", text(&container.pod_uid).or_else(|| text(id)));
-        } else if was_answered && owners.namespace.is_none() && !params.skip_namespace_metadata && params.allow_orphans
+        } else if answers == Answers::ALL
+            && owners.namespace.is_none()
+            && !params.skip_namespace_metadata
+            && params.allow_orphans
         {
             set("orphaned_namespace", Some(container.namespace.as_str().into()));
             set("namespace_name", Some(params.orphaned_namespace_name.as_str().into()));

@@ -44,7 +44,9 @@ impl Inventory {
             ("", "") => pods.iter().max_by_key(|entry| (!entry.is_deleted, entry.object.created)),
             _ => pods.iter().find(|entry| entry.object.has(container)),
         };
-        let pod = proven.or_else(|| likeliest(pods, time).filter(|_| container.pod_uid.is_empty()));
+        let assumed = || pods.iter().find(|entry| entry.object.details.assumed_ids.contains(&container.id));
+        let starting = || existing_at(pods.iter().filter(is_starting), time).filter(|_| container.pod_uid.is_empty());
+        let pod = proven.or_else(assumed).or_else(starting);
         let namespaces = self.namespaces.named(&container.namespace);
         let namespace =
             existing_at(namespaces.iter(), pod.map_or(time, |entry| entry.object.created)).or(namespaces.first());
@@ -55,6 +57,26 @@ impl Inventory {
             // A living pod's namespace exists, so a deleted one has been replaced.
             is_namespace_certain: namespace
                 .is_some_and(|entry| entry.is_current() && (!entry.is_deleted || pod.is_none_or(|pod| pod.is_deleted))),
+        }
+    }
+
+    /// Gives a container that no pod reports to the likeliest pod, since kubelet reports an id only some time after the
+    /// container's start. The server must just have been asked, or the container might be a new pod's of the same name.
+    pub fn assume_pod(&mut self, container: &Container, time: i64) {
+        let pods = self.pods.named(&Pod::name_of(container));
+        let has_pod = |Entry { object: pod, .. }: &Entry<PodDetails>| {
+            pod.has(container) || pod.details.assumed_ids.contains(&container.id)
+        };
+        if container.id.is_empty() || !container.pod_uid.is_empty() || pods.iter().any(has_pod) {
+            return;
+        }
+        let candidates = pods.iter().filter(|entry| !entry.is_deleted || is_starting(entry));
+        // A line's time may be its application's, and hours off.
+        let likeliest =
+            existing_at(candidates, time).or_else(|| pods.iter().filter(is_starting).find(|entry| !entry.is_deleted));
+        if let Some(mut pod) = likeliest.map(|entry| Pod::clone(&entry.object)) {
+            pod.details.assume(&container.id);
+            self.pods.replace(pod);
         }
     }
 
@@ -84,7 +106,13 @@ impl Inventory {
         }
         let is_needed = |Entry { object: pod, is_deleted, .. }: &Entry<PodDetails>| {
             let is_watched = node.is_some() && pod.details.node.as_deref() == node;
-            let mut own_ids = pod.details.container_ids.iter().chain(&pod.details.mirror_id).chain([&pod.uid]);
+            let mut own_ids = pod
+                .details
+                .container_ids
+                .iter()
+                .chain(&pod.details.assumed_ids)
+                .chain(&pod.details.mirror_id)
+                .chain([&pod.uid]);
             // The logs of a later pod of the same name must not keep a deleted one.
             match is_deleted {
                 true => own_ids.any(|id| ids.contains(id.as_str())),
@@ -125,12 +153,8 @@ impl Inventory {
     }
 }
 
-/// The pod for a container whose id none reports, since kubelet reports it only some time after the container's start.
-fn likeliest(pods: &[Entry<PodDetails>], time: i64) -> Option<&Entry<PodDetails>> {
-    let is_starting = |entry: &&Entry<PodDetails>| entry.object.details.container_ids.is_empty();
-    let candidates = pods.iter().filter(|entry| !entry.is_deleted || is_starting(entry));
-    // A line's time may be its application's, and hours off.
-    existing_at(candidates, time).or_else(|| pods.iter().filter(|entry| !entry.is_deleted).find(is_starting))
+fn is_starting(entry: &&Entry<PodDetails>) -> bool {
+    entry.object.details.container_ids.is_empty()
 }
 
 /// The newest of the objects that had been created by `time`.

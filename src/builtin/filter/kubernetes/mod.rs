@@ -50,6 +50,7 @@ impl Plugin for Params {
         let annotations = AnnotationMatch::new(&self.annotation_match);
         let annotations = annotations.map_err(|why| setup.error_at("annotation_match", why))?;
         let url = self.url();
+        let lacks_server = url.is_none() && self.kubernetes_url.is_none();
         let api = url.as_ref().map(|url| self.api(url, setup)).transpose()?;
         let node = std::env::var(NODE_VARIABLE).ok().map(|node| node.trim().to_owned()).filter(|node| !node.is_empty());
         if api.is_some() && self.watch && node.is_none() {
@@ -59,7 +60,7 @@ impl Plugin for Params {
         }
         let encoder = Arc::new(FieldEncoder { params: self, url: url.unwrap_or_default(), annotations });
         let inventory: Arc<Mutex<Inventory>> = setup.shared(setup.identity(), Arc::default);
-        let api = api.filter(|_| setup.environment().purpose == Purpose::Run);
+        let api = api.filter(|_| setup.environment().purpose != Purpose::Preview);
         let cluster = api.map(|api| Arc::new(Cluster::new(api, node, encoder.clone(), inventory.clone())));
         let enricher = Arc::new(Enricher {
             encoder,
@@ -85,7 +86,7 @@ impl Plugin for Params {
                 saved: Arc::default(),
             }));
         }
-        Ok(Box::new(KubernetesMetadata { tags, enricher, queues }))
+        Ok(Box::new(KubernetesMetadata { tags, enricher, queues, has_named_other_tag: false, lacks_server }))
     }
 }
 
@@ -94,6 +95,10 @@ struct KubernetesMetadata {
     tags: TagReader,
     enricher: Arc<Enricher>,
     queues: Arc<Queues>,
+    /// A filter may be meant to see other tags too, so such a tag is named only once.
+    has_named_other_tag: bool,
+    /// It is warned about at the first line and not at load, since `check` often runs outside the cluster.
+    lacks_server: bool,
 }
 
 impl Filter for KubernetesMetadata {
@@ -101,6 +106,16 @@ impl Filter for KubernetesMetadata {
         let container = self.tags.container(tag);
         let of_tag = container.as_ref();
         let survey = self.enricher.survey(of_tag, entries);
+        if !survey.names_container() && !std::mem::replace(&mut self.has_named_other_tag, true) {
+            tracing::warn!(
+                tag = &**tag,
+                "the tag does not hold the path of a container's log, so its events get no metadata"
+            );
+        } else if survey.names_container() && std::mem::take(&mut self.lacks_server) {
+            tracing::warn!(
+                "neither `kubernetes_url` nor KUBERNETES_SERVICE_HOST is set, so only the names in the tag are added"
+            );
+        }
         let must_wait = (survey.awaits_lookup || survey.needs_pieces()) && self.enricher.is_running.load(Relaxed);
         if let Some(queue) = self.queues.reserve(tag, of_tag, must_wait) {
             return out.defer(queue, tag, entries);

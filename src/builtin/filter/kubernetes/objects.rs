@@ -9,7 +9,7 @@ use crate::text::{Flags, Regex};
 
 /// The logs of a static pod are under this id, and not under the uid of its mirror in the API.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
-/// How many ids of replaced containers a pod keeps.
+/// How many ids of replaced containers, and how many assumed ones, a pod keeps.
 const MAX_FORMER_IDS: usize = 16;
 
 pub type Pairs = Vec<(String, String)>;
@@ -39,6 +39,8 @@ pub struct PodDetails {
     pub containers: Vec<ContainerImage>,
     /// Every container id that the pod is known to have had, newest first.
     pub container_ids: Vec<String>,
+    /// The ids of containers that have the pod's name and that it has not reported, newest first.
+    pub assumed_ids: Vec<String>,
     pub mirror_id: Option<String>,
 }
 
@@ -48,6 +50,7 @@ pub struct ContainerImage {
     pub id: String,
     pub image: String,
     pub image_id: String,
+    pub restarts: Option<u32>,
 }
 
 /// The regexes of `annotation_match`.
@@ -104,6 +107,7 @@ impl Pod {
             id: status.id().into(),
             image: status.image.clone(),
             image_id: status.image_id.clone(),
+            restarts: status.restart_count,
         });
         let details = PodDetails {
             ip: status.pod_ip.clone(),
@@ -111,6 +115,7 @@ impl Pod {
             owners: metadata.owner_references.iter().map(|owner| (owner.kind.clone(), owner.name.clone())).collect(),
             containers: containers.collect(),
             container_ids: status.container_ids().map(String::from).collect(),
+            assumed_ids: Vec::new(),
             mirror_id: metadata.annotations.get(MIRROR_ANNOTATION).and_then(Json::as_str).map(String::from),
         };
         Self::new(format!("{}/{}", metadata.namespace, metadata.name), metadata, details, annotations)
@@ -133,6 +138,13 @@ impl Pod {
     }
 }
 
+impl PodDetails {
+    pub fn assume(&mut self, id: &str) {
+        self.assumed_ids.insert(0, id.into());
+        self.assumed_ids.truncate(MAX_FORMER_IDS);
+    }
+}
+
 /// What an object takes over from its previous state.
 pub trait Details: PartialEq {
     fn inherit(&mut self, _earlier: &Self) {}
@@ -147,5 +159,6 @@ impl Details for PodDetails {
         let former = earlier.container_ids.iter().filter(|id| !self.container_ids.contains(id));
         let former = Vec::from_iter(former.take(MAX_FORMER_IDS).cloned());
         self.container_ids.extend(former);
+        self.assumed_ids = earlier.assumed_ids.iter().filter(|id| !self.container_ids.contains(id)).cloned().collect();
     }
 }

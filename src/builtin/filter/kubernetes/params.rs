@@ -25,7 +25,7 @@ const MAX_SECONDS: u64 = 86_400;
 pub struct Params {
     /// The API server, as in `https://HOST:PORT/api`. By default the variables `KUBERNETES_SERVICE_HOST` and
     /// `KUBERNETES_SERVICE_PORT` name it. Without a server, only the names in the tag are added.
-    kubernetes_url: Option<String>,
+    pub(super) kubernetes_url: Option<String>,
     /// The version in the API's paths.
     #[serde(rename = "apiVersion")]
     #[default = "v1"]
@@ -103,7 +103,7 @@ pub struct Params {
     /// Has no effect: any certificate in `ca_file` is trusted, also an intermediate one.
     #[serde(rename = "ssl_partial_chain")]
     _ssl_partial_chain: Option<bool>,
-    /// Has no effect: `tailfwd status` shows the filter's state.
+    /// Has no effect: `tailfwd status` shows the filter's counts and failures.
     #[serde(rename = "stats_interval")]
     _stats_interval: Option<i64>,
     /// Has no effect.
@@ -125,6 +125,9 @@ impl Params {
     pub(super) fn api(&self, url: &str, setup: &Setup<'_>) -> Result<Api, config::Error> {
         let path = |text: &Option<String>| text.as_ref().filter(|text| !text.is_empty()).map(PathBuf::from);
         let secret = |name| Some(PathBuf::from(&self.secret_dir).join(name)).filter(|path| path.exists());
+        if setup.section().has("secret_dir") && secret("token").is_none() && self.bearer_token_file.is_none() {
+            setup.warn(setup.error_at("secret_dir", "this folder has no file `token`"));
+        }
         let tls = ClientOptions {
             ca_paths: path(&self.ca_file).or_else(|| secret("ca.crt")).into_iter().collect(),
             cert_path: path(&self.client_cert),

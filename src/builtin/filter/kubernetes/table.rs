@@ -88,6 +88,15 @@ impl<T: Details> Table<T> {
         }
     }
 
+    /// Changes what is kept of a known object, without a report of the server.
+    pub fn replace(&mut self, object: Object<T>) {
+        let mut entries = self.by_name.get_mut(&object.name).into_iter().flatten();
+        if let Some(entry) = entries.find(|entry| entry.object.uid == object.uid) {
+            entry.object = object.into();
+            self.revision += 1;
+        }
+    }
+
     /// Marks the objects that an answer has left out as deleted, unless they were seen since it was asked for.
     pub fn mark_missing(&mut self, is_covered: impl Fn(&Object<T>) -> bool, since: Instant, now: Instant) {
         for entry in self.by_name.values_mut().flatten() {

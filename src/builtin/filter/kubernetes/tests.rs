@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value as Json, json};
 
 use super::container::{Container, TagReader};
-use super::fields::FieldEncoder;
+use super::fields::{Answers, FieldEncoder};
 use super::inventory::Inventory;
 use super::objects::{AnnotationMatch, Namespace, Pod};
 use super::resolver::Resolver;
@@ -31,7 +31,7 @@ fn pod(uid: &str, created: u32, container_id: &str) -> Pod {
             "ownerReferences": [{"kind": "Job", "name": "once"}],
         },
         "spec": {"nodeName": "node-1"},
-        "status": {"containerStatuses": [{"name": "app", "image": "app:1", "containerID": format!("docker://{container_id}")}]},
+        "status": {"containerStatuses": [{"name": "app", "image": "app:1", "restartCount": 0, "containerID": format!("docker://{container_id}")}]},
     });
     Pod::from_api(serde_json::from_value(pod).unwrap(), &encoder(json!({})).annotations)
 }
@@ -61,7 +61,7 @@ fn uid_of(inventory: &Inventory, container: &Container, time: i64) -> Option<Str
 fn each_parameter_removes_or_adds_its_own_fields() {
     let owners = inventory(Instant::now()).owners(&container("c1"), 20);
     let fields = |params| -> Json {
-        rmp_serde::from_slice(&encoder(params).encode(&container("c1"), &owners, true, 20)).unwrap()
+        rmp_serde::from_slice(&encoder(params).encode(&container("c1"), &owners, Answers::ALL, 20)).unwrap()
     };
     let all = fields(json!({"include_ownerrefs_metadata": true}));
     let expected = json!({"docker": {"container_id": "c1"}, "kubernetes": {
@@ -87,7 +87,12 @@ fn each_parameter_removes_or_adds_its_own_fields() {
 #[test]
 fn a_line_is_an_orphan_only_if_the_server_has_said_so() {
     let namespace = |params, was_answered| {
-        let fields = encoder(params).encode(&container("c1"), &Default::default(), was_answered, 0);
+        let fields = encoder(params).encode(
+            &container("c1"),
+            &Default::default(),
+            Answers { pod: true, namespace: was_answered },
+            0,
+        );
         rmp_serde::from_slice::<Json>(&fields).unwrap()["kubernetes"]["namespace_name"].clone()
     };
     assert_eq!(namespace(json!({"orphaned_namespace_name": "lost"}), true), "lost");
@@ -104,14 +109,24 @@ fn pods_of_one_name_are_told_apart_by_id_and_then_by_time() {
     inventory.pods.update(pod("new", 30, "c3"), "4", Origin::Present, now);
     let uid = |id, time| uid_of(&inventory, &container(id), time).unwrap_or_default();
     assert_eq!([uid("c1", 50), uid("c2", 50), uid("c3", 0)], ["old", "old", "new"]);
-    assert_eq!([uid("c9", 20), uid("c9", 28), uid("c9", 30)], ["", "new", "new"]);
-    assert_eq!(uid("", 20), "new");
+    assert_eq!([uid("", 20), uid("c9", 50)], ["new", ""], "without a lookup, it may be a third pod's");
     let in_folder = |uid: &str| Container { pod_uid: uid.into(), ..Container::from_names(["shop", "web", "app", ""]) };
     assert_eq!(["new", "hash"].map(|uid| uid_of(&inventory, &in_folder(uid), 0).unwrap()), ["new", "old"]);
     assert_eq!(uid_of(&inventory, &in_folder("third"), 50), None);
 
-    inventory.pods.update(pod("starting", 50, ""), "5", Origin::Present, now);
-    assert_eq!(uid_of(&inventory, &container("c9"), 0).unwrap(), "starting");
+    let assumed = |inventory: &mut Inventory, id, time| {
+        inventory.assume_pod(&container(id), time);
+        uid_of(inventory, &container(id), time).unwrap_or_default()
+    };
+    assert_eq!(
+        [("c7", 20), ("c8", 28), ("c9", 30)].map(|(id, time)| assumed(&mut inventory, id, time)),
+        ["", "new", "new"]
+    );
+    inventory.pods.update(pod("new", 30, "c3"), "5", Origin::Deleted, now);
+    inventory.pods.update(pod("starting", 50, ""), "6", Origin::Present, now);
+    assert_eq!([("c9", 55), ("c6", 0)].map(|(id, time)| assumed(&mut inventory, id, time)), ["new", "starting"]);
+    inventory.pods.update(pod("starting", 50, "c9"), "7", Origin::Present, now);
+    assert_eq!(uid_of(&inventory, &container("c9"), 0).unwrap(), "starting", "a report overrules an assumption");
 }
 
 #[test]
@@ -155,7 +170,7 @@ fn a_container_waits_once_and_is_encoded_again_only_when_its_pod_changes() {
         (resolved.is_waiting, resolved.needs_lookup)
     };
     assert_eq!([step(&mut resolver, "c9", 0), step(&mut resolver, "c9", 5)], [(true, true), (true, false)]);
-    resolver.end_lookup(&container("c9"), false, &inventory, start);
+    resolver.end_lookup(&container("c9"), Answers::default(), &inventory, start + MINUTE / 10);
     assert_eq!(
         [0, 1, 1].map(|minutes| step(&mut resolver, "c9", minutes)),
         [(false, false), (false, true), (false, false)]
@@ -174,8 +189,8 @@ fn version_1_of_the_saved_pods_opens() {
     let saved = concat!(
         r#"{"version":1,"pods":[{"deleted":false,"object":{"name":"shop/web","uid":"old","created":10,"#,
         r#""labels":[["a.b/c","d"]],"annotations":[["b","2"],["a","1"]],"details":{"ip":null,"node":"node-1","#,
-        r#""owners":[["Job","once"]],"containers":[{"name":"app","id":"c1","image":"app:1","image_id":""}],"#,
-        r#""container_ids":["c1"],"mirror_id":"hash"}}}],"namespaces":[{"deleted":false,"object":{"name":"shop","#,
+        r#""owners":[["Job","once"]],"containers":[{"name":"app","id":"c1","image":"app:1","image_id":"","restarts":0}],"#,
+        r#""container_ids":["c1"],"assumed_ids":[],"mirror_id":"hash"}}}],"namespaces":[{"deleted":false,"object":{"name":"shop","#,
         r#""uid":"n","created":0,"labels":[["t","u"]],"annotations":[],"details":null}}]}"#,
     );
     let now = Instant::now();
@@ -192,7 +207,11 @@ fn the_default_pattern_reads_both_kinds_of_path() {
     let link = reader.container(&format!("k.var.log.containers.a.b-c_shop_log-relay-{id}.log").into());
     assert_eq!(link.as_deref(), Some(&Container::from_names(["shop", "a.b-c", "log-relay", &id])));
     let file = reader.container(&"k.var.log.pods.shop_a.b_12-ab.log-relay.0.log".into());
-    let expected = Container { pod_uid: "12-ab".into(), ..Container::from_names(["shop", "a.b", "log-relay", ""]) };
+    let expected = Container {
+        pod_uid: "12-ab".into(),
+        restarts: Some(0),
+        ..Container::from_names(["shop", "a.b", "log-relay", ""])
+    };
     assert_eq!(file.as_deref(), Some(&expected));
     assert_eq!(reader.container(&"k.var.log.containers.a_b_c-0a.log".into()), None);
     assert!(TagReader::new(Some("(?<namespace>.)(?<pod_name>.)")).is_err_and(|why| why.contains("container_name")));
@@ -240,8 +259,33 @@ fn lookups_that_tell_nothing_new_become_rare() {
         let looks_up = |&second: &u64| {
             let now = start + Duration::from_secs(second);
             let needs_lookup = resolver.resolve(&container, 20, &inventory, &encoder, Some(now)).needs_lookup;
-            needs_lookup.then(|| resolver.end_lookup(&container, is_answered, &inventory, now)).is_some()
+            needs_lookup
+                .then(|| {
+                    resolver.end_lookup(&container, Answers { pod: true, namespace: is_answered }, &inventory, now)
+                })
+                .is_some()
         };
         assert_eq!((0..3600).filter(looks_up).count(), expected);
     }
+}
+
+#[test]
+fn a_pods_folder_gets_a_container_id_only_for_the_run_that_the_pod_reports() {
+    let id = |restarts| {
+        let container =
+            Container { pod_uid: "old".into(), restarts, ..Container::from_names(["shop", "web", "app", ""]) };
+        let owners = inventory(Instant::now()).owners(&container, 20);
+        let fields = encoder(json!({})).encode(&container, &owners, Answers::ALL, 20);
+        rmp_serde::from_slice::<Json>(&fields).unwrap()["docker"]["container_id"].clone()
+    };
+    assert_eq!([Some(0), None, Some(1)].map(id), [json!("c1"), json!("c1"), Json::Null]);
+}
+
+#[test]
+fn lines_wait_for_a_repeated_lookup_if_the_last_one_was_quick() {
+    let (start, encoder, mut resolver) = (Instant::now(), encoder(json!({})), Resolver::default());
+    let (inventory, container) = (inventory(start), container("c9"));
+    resolver.resolve(&container, 20, &inventory, &encoder, Some(start));
+    resolver.end_lookup(&container, Answers::ALL, &inventory, start);
+    assert!(resolver.resolve(&container, 20, &inventory, &encoder, Some(start + MINUTE)).is_waiting);
 }

@@ -136,9 +136,9 @@ async fn serve(
     watch.map(|watch| watch.start(commands.clone())).transpose()?;
     let rpc = rpc::listen(&system, commands).await?;
     let meters = pipeline.meter_registry.clone();
-    let watchers = pipeline.watchers.clone();
+    let handles = control::Handles::of(&pipeline);
     let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
-    control::listen(&flags.source.config, meters.clone(), watchers);
+    control::listen(&flags.source.config, handles);
     if flags.once {
         let interrupted = async {
             tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }

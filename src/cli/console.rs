@@ -10,8 +10,16 @@ use crate::metrics::redact;
 /// Why a subcommand failed, ready to be shown.
 pub type Failure = Box<dyn std::error::Error>;
 
+/// Ends a subcommand that has already printed its result, with this exit status and no message.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub struct ExitStatus(pub u8);
+
 pub fn exit_code(result: Result<(), Failure>) -> ExitCode {
     let Err(failure) = result else { return ExitCode::SUCCESS };
+    if let Some(&ExitStatus(status)) = failure.downcast_ref() {
+        return ExitCode::from(status);
+    }
     // A reader such as `head` has closed the pipe.
     if failure.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

@@ -93,7 +93,7 @@ pub fn main_with(add_plugins: fn(&mut Registry)) -> ExitCode {
 pub fn main() -> ExitCode {
     let CommandLine { command, flags } = CommandLine::parse();
     exit_code(match command {
-        None if flags.dry_run => Check { source: flags.source, run_commands: true, json: false }.run(),
+        None if flags.dry_run => Check::dry_run(flags.source).run(),
         None if let Some(plugin) = &flags.show_plugin_config => {
             plugins::print(plugin.rsplit(':').next(), &flags.source)
         }

@@ -2,6 +2,7 @@
 //! of secrets.
 
 mod counters;
+pub mod dead_letters;
 mod meter;
 mod redaction;
 mod registry;

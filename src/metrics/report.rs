@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::dead_letters::DeadLetterReport;
+
 macro_rules! counts {
     ($($name:ident,)*) => {
         /// One of a plugin's counters. `docs/monitoring.md` defines each, and says how they add up.
@@ -112,6 +114,9 @@ pub struct Report {
     /// The plugin and its parts, as far as they run in Ruby.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ruby_plugins: Vec<RubyPluginReport>,
+    /// All dead letters on disk, in the report of the dead-letter buffer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dead_letters: Vec<DeadLetterReport>,
     /// The problems that block the plugin now.
     pub troubles: Vec<String>,
     /// Its most recent warnings, the newest first.
@@ -159,6 +164,7 @@ impl Report {
             script_memory_bytes: None,
             ruby: None,
             ruby_plugins: Vec::new(),
+            dead_letters: Vec::new(),
             troubles: Vec::new(),
             warnings: Vec::new(),
             is_behind: false,

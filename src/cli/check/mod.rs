@@ -42,6 +42,11 @@ struct Report {
 }
 
 impl Check {
+    /// What `--dry-run` does.
+    pub fn dry_run(source: ConfigFlags) -> Self {
+        Self { source, run_commands: true, json: false }
+    }
+
     pub fn run(&self) -> Result<(), Failure> {
         let report = self.report();
         let mut out = io::stdout().lock();

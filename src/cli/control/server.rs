@@ -16,6 +16,7 @@ use super::tap;
 use crate::metrics::MeterRegistry;
 use crate::metrics::report::MemoryTotal;
 use crate::net::within;
+use crate::pipeline::Pipeline;
 use crate::pipeline::watch::Watchers;
 
 const MAX_REQUEST: u64 = 64 << 10;
@@ -28,8 +29,20 @@ struct Agent {
     watchers: Arc<Watchers>,
 }
 
+/// What the socket uses of a pipeline. All of it outlives a reload.
+pub struct Handles {
+    meters: Arc<MeterRegistry>,
+    watchers: Arc<Watchers>,
+}
+
+impl Handles {
+    pub fn of(pipeline: &Pipeline) -> Self {
+        Self { meters: pipeline.meter_registry.clone(), watchers: pipeline.watchers.clone() }
+    }
+}
+
 /// Serves until the runtime ends. If it cannot listen, the agent runs without the socket.
-pub fn listen(config: &Path, meters: Arc<MeterRegistry>, watchers: Arc<Watchers>) {
+pub fn listen(config: &Path, Handles { meters, watchers }: Handles) {
     let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), meters, watchers });
     // The random part keeps another process from taking the name first, and separates containers that share a network
     // namespace and have the same process id.

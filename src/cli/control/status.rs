@@ -9,7 +9,9 @@ use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 
 use super::client::AgentSelector;
+use super::dead_letters;
 use super::request::Request;
+use super::since::Since;
 use crate::cli::console::{Failure, counted};
 use crate::cli::log::{printable, printable_json};
 use crate::metrics::Count;
@@ -55,6 +57,8 @@ pub struct StatusCommand {
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
+    since: Since,
+    #[command(flatten)]
     target: AgentSelector,
 }
 
@@ -63,6 +67,9 @@ struct History(Instant, u64, VecDeque<f64>);
 
 impl StatusCommand {
     pub fn run(&self) -> Result<(), Failure> {
+        if let Some(result) = self.since.run(&self.target, self.json) {
+            return result;
+        }
         let mut histories = HashMap::new();
         loop {
             let answer = ask(&self.target)?;
@@ -85,6 +92,7 @@ impl StatusCommand {
         let mut lines = vec![format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds))];
         lines.extend(memory_total(memory));
         lines.extend(plugins.iter().find_map(|report| report.ruby.as_ref()).map(ruby_process));
+        lines.extend(dead_letters::lines(plugins, config));
         for report in plugins {
             let counters = counters(report);
             if report.about.category == Category::Internal && counters.is_empty() && report.warnings.is_empty() {
@@ -254,7 +262,8 @@ mod tests {
             let memory = MemoryTotal { memory_bytes: 0, memory_limit_bytes: 0 };
             let status = Status { version: "1".into(), pid: 1, config: "a".into(), uptime_seconds: 1, memory, plugins };
             let target = AgentSelector { config: None, pid: None };
-            StatusCommand { watch: false, json: false, all: false, target }.render(&status, &mut HashMap::new())
+            StatusCommand { watch: false, json: false, all: false, since: Since::default(), target }
+                .render(&status, &mut HashMap::new())
         };
         let text = render(Some(7));
         assert_eq!(

@@ -1,0 +1,1 @@
+//! morning_after

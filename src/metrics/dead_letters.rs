@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The names are those of `--reason`, of the metrics' label and of the JSON output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DeadLetterReason {
     OutOfRetries,
@@ -63,4 +63,7 @@ pub struct DeadLetterReport {
     pub bytes: u64,
     /// The age of the oldest chunk.
     pub age_seconds: u64,
+    /// Why the output gave up on the newest of its chunks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }

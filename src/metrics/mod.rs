@@ -3,6 +3,7 @@
 
 mod counters;
 pub mod dead_letters;
+mod gap;
 mod meter;
 mod redaction;
 mod registry;
@@ -12,6 +13,7 @@ mod tally;
 mod throttle;
 
 pub use counters::Counters;
+pub use gap::Gap;
 pub use meter::Meter;
 pub use redaction::{HIDDEN, add_secret, redact};
 pub use registry::MeterRegistry;

@@ -27,7 +27,7 @@ counts! {
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
     // Counters of things other than events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
-    InvalidValues,
+    InvalidValues, Gaps, GapsOfUnknownSize,
 }
 
 impl Count {
@@ -84,6 +84,11 @@ impl About {
             _ if self.has_own_id => format!("{} {} [{}]", self.section, self.kind, self.id),
             _ => format!("{} {} ({})", self.section, self.kind, self.place.rsplit('/').next().unwrap_or_default()),
         }
+    }
+
+    /// Its `@id`, or else its title.
+    pub fn name(&self) -> String {
+        if self.has_own_id { self.id.clone() } else { self.title() }
     }
 }
 

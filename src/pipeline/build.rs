@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use twox_hash::XxHash3_64;
 
 use super::buffer::Buffer;
-use super::dead_letters::{self, DeadLetterBuffer};
+use super::dead_letters::{self, DeadLetterBuffer, FAILED_AGAIN, NO_ERROR_LABEL};
 use super::identity::{self, Identities};
 use super::manifest::{Keys, OutputRecord};
 use super::metered::Rejects;
@@ -17,7 +17,7 @@ use super::outline::{ERROR, Outline, ROOT, WorkerSection};
 use super::own_log::OwnLog;
 use super::preview::LineByLine;
 use super::router::{Action, Exits, Filters, Router, Rule, Selective};
-use super::scope::{Builder, Built, FAILED_AGAIN, NO_ERROR_LABEL};
+use super::scope::{Builder, Built};
 use super::source::Source;
 use super::source_only::{self, SourceOnly, Surroundings};
 use super::source_routes::SourceRoutes;
@@ -69,7 +69,7 @@ impl Pipeline {
             return Err(errors);
         }
 
-        let Built { meters, mut services, mut buffers, plugins, .. } = builder.built.take();
+        let Built { meters, mut services, mut buffers, outputs, plugins, .. } = builder.built.take();
         let mut warnings = [root.include_folder.warnings.clone(), usage.warnings(), usage.unused(&root)].concat();
         warnings.extend(raw_text::answer_queries(&outline, &plugins));
         if outline.sources.is_empty() {
@@ -86,6 +86,7 @@ impl Pipeline {
         services.insert(0, Arc::new(Filters(routers.clone())) as Arc<dyn Service>);
         services.extend(builder.fluentd.and_then(Fluentd::into_service));
         running::handed_over(&builder.handover);
+        builder.takeover.plugin_files.lock().push(builder.takeover.state.history_path());
         let keys_of = |name: &str| vec![Some(XxHash3_64::oneshot(name.as_bytes()))];
         buffers.extend(builder.source_only.iter().map(|held| (held.buffer.clone(), keys_of(source_only::NAME))));
         buffers.push((builder.dead_letters.buffer, keys_of(dead_letters::NAME)));
@@ -94,6 +95,7 @@ impl Pipeline {
             sources,
             meters: std::iter::once(builder.dead_letters.meter).chain(meters).collect(),
             routers,
+            outputs,
             services,
             buffers,
             output_records,
@@ -102,6 +104,8 @@ impl Pipeline {
             source_only: builder.source_only,
             takeover: Arc::new(builder.takeover),
             own_log: OwnLog::route(&outline, |label| builder.routers[label].emitter()),
+            replayer: builder.handover.share("", Arc::default),
+            history: builder.handover.share("", Arc::default),
             meter_registry: builder.handover.share("", Arc::default),
             handover: Arc::new(builder.handover),
             watchers: builder.watchers,
@@ -153,20 +157,21 @@ impl Builder {
         state_folder.environment.resources = Resources::clone(&handover.share("", Arc::default));
         let watchers: Arc<Watchers> = handover.share("", Arc::default);
         let dead_letters = DeadLetterBuffer::new(&state_folder, &handover, watchers.clone())?;
-        let router = |rejects| {
+        let router = |label: &str, rejects| {
             Router::new(Exits {
+                label: label.into(),
                 rejects,
-                last_resort: dead_letters.rejects("it is in a routing loop"),
-                unmatched: dead_letters.emitter("no <match> takes its tag"),
+                last_resort: dead_letters.rejects("it is in a routing loop", None),
+                unmatched: dead_letters.emitter("no <match> takes its tag", None),
                 watchers: watchers.clone(),
             })
         };
-        let errors = router(dead_letters.rejects(FAILED_AGAIN));
+        let errors = router(ERROR, dead_letters.rejects(FAILED_AGAIN, None));
         let rejects: Emitter = match outline.label(ERROR) {
             Some(_) => Arc::new(Rejects(errors.emitter())),
-            None => dead_letters.rejects(NO_ERROR_LABEL),
+            None => dead_letters.rejects(NO_ERROR_LABEL, None),
         };
-        let router = |name| if name == ERROR { errors.clone() } else { router(rejects.clone()) };
+        let router = |name| if name == ERROR { errors.clone() } else { router(name, rejects.clone()) };
         let routers: HashMap<_, _> =
             outline.labels.iter().map(|label| (label.name.to_owned(), router(label.name))).collect();
         let takeover = Takeover::new(state_folder, &handover);
@@ -174,7 +179,7 @@ impl Builder {
             takeover: &takeover,
             handover: &handover,
             routers: &routers,
-            rejects: dead_letters.rejects("it could not be held"),
+            rejects: dead_letters.rejects("it could not be held", None),
             watchers: &watchers,
         };
         let source_only = SourceOnly::new(root, &system, surroundings)?;
@@ -232,6 +237,8 @@ impl Builder {
         );
         let source = Source {
             fingerprint: format!("{} {:?} {surroundings:?}", scope.names.by_content, identity::read_id(section)),
+            identity: scope.names.identity,
+            route: (section.get("@label").unwrap_or(ROOT).into(), workers.first()),
             meter: scope.meter,
             input,
             services,
@@ -266,6 +273,7 @@ impl Builder {
             Action::Output(Store { output: scope.build_output(section)?, selector })
         };
         Ok(Rule {
+            identity: scope.names.identity,
             pattern: pattern.clone(),
             workers: workers.clone(),
             restores_order: scope.restores_order.get(),

@@ -2,7 +2,8 @@
 
 pub mod buffer;
 mod build;
-mod dead_letters;
+pub mod dead_letters;
+pub mod history;
 mod identity;
 mod manifest;
 mod metered;
@@ -34,8 +35,10 @@ use tokio::task::JoinSet;
 
 use crate::config;
 use crate::metrics::{Meter, MeterRegistry};
-use crate::plugin::{Description, Handover, Service};
+use crate::plugin::{Description, Emitter, Handover, Service};
 use buffer::{Buffer, Layout, Settings};
+use dead_letters::{ChunkFolders, Replayer};
+use history::History;
 use manifest::{OutputRecord, SectionRecord};
 use own_log::OwnLog;
 pub use preview::Candidate;
@@ -51,6 +54,8 @@ pub struct Pipeline {
     /// The meters of all plugins but the sources.
     meters: Vec<Arc<Meter>>,
     routers: Vec<Arc<Router>>,
+    /// By their identities.
+    outputs: HashMap<String, Emitter>,
     services: Vec<Arc<dyn Service>>,
     buffers: Vec<Arc<Buffer>>,
     /// One for each buffer.
@@ -65,6 +70,9 @@ pub struct Pipeline {
     pub meter_registry: Arc<MeterRegistry>,
     /// The watchers are kept across a reload.
     pub watchers: Arc<Watchers>,
+    /// The replayer and the history are kept too.
+    pub replayer: Arc<Replayer>,
+    pub history: Arc<History>,
     pub warnings: Vec<config::Error>,
     /// Keyed by the place of each plugin's section, as `file:line`.
     pub plugins: HashMap<String, PluginFacts>,
@@ -101,6 +109,16 @@ impl Pipeline {
     pub fn layouts(&self) -> Vec<Layout> {
         let own = self.buffers.iter().flat_map(|buffer| buffer.layouts());
         own.chain(self.takeover.earlier_layouts()).cloned().collect()
+    }
+
+    pub fn chunk_folders(&self) -> ChunkFolders {
+        let absolute = |layout: Layout| layout.moved_to(std::path::absolute(&layout.folder).unwrap_or_default());
+        let name = |buffer: &Arc<Buffer>| (buffer.settings().identity.clone(), buffer.meter().about.lock().name());
+        ChunkFolders {
+            layouts: self.layouts().into_iter().map(absolute).collect(),
+            state_folders: self.state_folders(),
+            outputs: self.buffers.iter().map(name).collect(),
+        }
     }
 
     async fn start_services(&self) {

@@ -12,19 +12,21 @@ use super::scope::Scope;
 use crate::config::{Error, Section, SectionReader};
 use crate::disk::Modes;
 use crate::pipeline::buffer::{Buffer, ChunkStore, Intake, Layout, Places, Settings, Storage, Style, Writers};
-use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose, Tags};
+use crate::plugin::{Destination, Emitter, Host, Inject, Output, Profile, Purpose, ReplayPoint, Tags};
 
 impl Scope<'_> {
     pub fn build_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
         let output = self.bare_output(section)?;
         let is_last_match = section.name == "match" && self.description.lock().tags != Some(Tags::Unchanged);
-        Ok(Arc::new(MeteredOutput {
+        let output: Emitter = Arc::new(MeteredOutput {
             output,
             gates: self.gates.take(),
             meter: self.meter(),
             watchers: self.builder.watchers.clone(),
             is_last_match,
-        }))
+        });
+        self.builder.built.borrow_mut().outputs.insert(self.names.identity.clone(), output.clone());
+        Ok(output)
     }
 
     fn bare_output(&self, section: SectionReader<'_>) -> Result<Emitter, Error> {
@@ -84,8 +86,8 @@ impl Scope<'_> {
         };
         self.builder.built.borrow_mut().plugins.entry(section.place.to_string()).or_default().buffer =
             Some(settings.clone());
-        let buffer =
-            Arc::new(Buffer::new(self.name.clone(), self.meter(), settings, places, intake, writers, self.rejects()));
+        let rejects = self.rejects_with(Some(ReplayPoint::Output(self.names.identity.clone())));
+        let buffer = Arc::new(Buffer::new(self.name.clone(), self.meter(), settings, places, intake, writers, rejects));
         self.builder.built.borrow_mut().buffers.push((buffer.clone(), identity::output_keys(&section, &self.names)));
         Ok(if self.environment().purpose == Purpose::Preview {
             Arc::new(Preview(buffer, self.builder.watchers.clone()))

@@ -1,5 +1,6 @@
 //! Starts a pipeline, shuts it down, and passes its unchanged sources to the next pipeline at a reload.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,12 +10,14 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout_at};
 
 use super::Pipeline;
+use super::dead_letters::{ChunkFolders, DeadLetterIndex, ReplaySource, Targets, resend_after_recovery};
+use super::history::HistoryFile;
 use super::source::{self, Source};
 use super::takeover::{Takeover, TakeoverPlan};
 use crate::event::Block;
-use crate::metrics::spawn_blocking;
+use crate::metrics::{Meter, spawn_blocking};
 use crate::net::Sockets;
-use crate::plugin::{Handover, StartError};
+use crate::plugin::{Handover, Purpose, StartError, StoredState};
 use crate::resources::blocking;
 
 /// How long a shutdown waits for outputs, before and after the listeners close. Saving the rest takes extra time. The
@@ -96,7 +99,11 @@ impl Pipeline {
         }
         pipeline.sources.sort_by_key(|source| order.iter().position(|fingerprint| *fingerprint == source.fingerprint));
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
-        pipeline.meter_registry.publish(meters.map(Arc::clone).collect(), memory_limit);
+        let meters = Vec::from_iter(meters.map(Arc::clone));
+        running.start_history(&meters, &plan.folders).await;
+        running.offer_dead_letters(&plan.folders).await;
+        let pipeline = &running.pipeline;
+        pipeline.meter_registry.publish(meters, memory_limit);
         let takeover = pipeline.takeover.clone();
         let _ = spawn_blocking(move || takeover.finish(&plan)).await;
         sockets.release();
@@ -124,6 +131,46 @@ impl Running {
             self.pipeline.sources.push(source);
         }
         Ok(())
+    }
+
+    /// `state_folders` are those that no other agent uses.
+    async fn start_history(&mut self, meters: &[Arc<Meter>], state_folders: &[PathBuf]) {
+        let state = &self.pipeline.takeover.state;
+        let file = || HistoryFile::new(&state.environment, StoredState::new(&state.environment, state.history_path()));
+        let file = (!state_folders.is_empty()).then(file);
+        let meters = meters.iter().chain([Meter::agent()]).cloned().collect();
+        let history = self.pipeline.history.clone();
+        let _ = spawn_blocking(move || history.follow(meters, file)).await;
+        self.timers.spawn(self.pipeline.history.clone().save_regularly());
+    }
+
+    /// Makes the dead letters in these state folders known to `status`, to their outputs and to `buffer replay`.
+    async fn offer_dead_letters(&mut self, state_folders: &[PathBuf]) {
+        let pipeline = &self.pipeline;
+        let folders = ChunkFolders { state_folders: state_folders.into(), ..pipeline.chunk_folders() };
+        let index = Arc::new(DeadLetterIndex::new(folders.parts(&["aside", "rejected"]), folders.outputs.clone()));
+        let Some((collector, outputs)) = pipeline.buffers.split_last() else { return };
+        index.report_for(collector);
+        for buffer in outputs.iter().filter(|_| pipeline.takeover.state.environment.purpose == Purpose::Run) {
+            let resend = resend_after_recovery(buffer.clone(), index.clone(), pipeline.history.clone());
+            self.timers.spawn(buffer.meter().over(resend));
+        }
+        let source = |source: &Source| ReplaySource {
+            identity: source.identity.clone(),
+            about: source.meter.about.lock().clone(),
+            route: source.route.clone(),
+            reparser: source.input.reparser(),
+        };
+        let targets = Targets {
+            folders,
+            index,
+            buffers: pipeline.buffers.clone(),
+            sources: pipeline.sources.iter().map(source).collect(),
+            routers: pipeline.routers.iter().map(|router| (router.label().into(), router.clone())).collect(),
+            outputs: pipeline.outputs.clone(),
+            history: pipeline.history.clone(),
+        };
+        pipeline.replayer.clone().publish(targets).await;
     }
 
     fn start_timers(&mut self) {
@@ -185,7 +232,11 @@ impl Running {
 
     /// Delivers what it can, and saves the rest.
     pub async fn stop(self) {
+        let replayer = self.pipeline.replayer.clone();
+        let history = self.pipeline.history.clone();
         self.stop_by(STOP_DEADLINES.map(|wait| Instant::now() + wait), |_| false).await;
+        replayer.finish().await;
+        let _ = tokio::time::timeout(LAST_FLUSH, history.save(true)).await;
     }
 
     /// As `stop`, but a source that is unchanged in `next` keeps running.
@@ -231,6 +282,7 @@ impl Running {
 
     /// Returns the sources that keep running.
     async fn stop_by(mut self, mut deadlines: [Instant; 2], stays: impl Fn(&Source) -> bool) -> Vec<Source> {
+        self.pipeline.replayer.withdraw().await;
         self.timers.shutdown().await;
         for listeners in [false, true] {
             let sources = self.pipeline.sources.iter_mut().filter(|source| source.input.is_listener() == listeners);

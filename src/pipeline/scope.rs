@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::PluginFacts;
 use super::buffer::{Buffer, BufferSection, Layout};
-use super::dead_letters::DeadLetterBuffer;
+use super::dead_letters::{DeadLetterBuffer, FAILED_AGAIN, NO_ERROR_LABEL};
 use super::identity::{self, SectionNames};
 use super::manifest::Keys;
 use super::metered::{MeteredService, Rejects, SentBy};
@@ -26,13 +26,10 @@ use crate::config::{Error, Param, Place, Section, SectionReader};
 use crate::metrics::report::{About, Category};
 use crate::metrics::{Counters, Meter};
 use crate::plugin::{
-    Chunking, Description, Emitter, Environment, Fallback, Gate, Handover, Host, Kind, Profile, Registry, Service,
-    Setup, flat,
+    Chunking, Description, Emitter, Environment, Fallback, Gate, Handover, Host, Kind, Profile, Registry, ReplayPoint,
+    Service, Setup, flat,
 };
 use crate::runtime::fluentd::Fluentd;
-
-pub const NO_ERROR_LABEL: &str = "there is no <label @ERROR>";
-pub const FAILED_AGAIN: &str = "it was rejected inside <label @ERROR>";
 
 pub struct Builder {
     pub registry: Registry,
@@ -55,6 +52,8 @@ pub struct Built {
     pub meters: Vec<(Arc<Meter>, Vec<Param>)>,
     pub services: Vec<Arc<dyn Service>>,
     pub buffers: Vec<(Arc<Buffer>, Keys)>,
+    /// By their identities.
+    pub outputs: HashMap<String, Emitter>,
     /// The file buffers, each with the place of its output.
     pub buffer_layouts: HashMap<Layout, Place>,
     pub plugins: HashMap<String, PluginFacts>,
@@ -214,6 +213,16 @@ impl Scope<'_> {
         }
     }
 
+    /// `point` is where the events are replayed if they become dead letters.
+    pub fn rejects_with(&self, point: Option<ReplayPoint>) -> Emitter {
+        let target = match self.label_router(ERROR) {
+            Some(_) if self.label == ERROR => self.builder.dead_letters.rejects(FAILED_AGAIN, point),
+            Some(router) => Arc::new(Rejects(router)),
+            None => self.builder.dead_letters.rejects(NO_ERROR_LABEL, point),
+        };
+        self.emitter_to(target, false)
+    }
+
     fn label_router(&self, label: &str) -> Option<Emitter> {
         self.builder.routers.get(label).map(|router| self.workers.mark(router.emitter()))
     }
@@ -267,12 +276,7 @@ impl Host for Scope<'_> {
     }
 
     fn rejects(&self) -> Emitter {
-        let target = match self.label_router(ERROR) {
-            Some(_) if self.label == ERROR => self.builder.dead_letters.rejects(FAILED_AGAIN),
-            Some(router) => Arc::new(Rejects(router)),
-            None => self.builder.dead_letters.rejects(NO_ERROR_LABEL),
-        };
-        self.emitter_to(target, false)
+        self.rejects_with(None)
     }
 
     fn has_error_label(&self) -> bool {
@@ -282,7 +286,13 @@ impl Host for Scope<'_> {
     }
 
     fn dead_letters(&self, reason: &'static str) -> Emitter {
-        self.emitter_to(self.builder.dead_letters.emitter(reason), true)
+        let identity = self.names.identity.clone();
+        let point = match self.meter.about.lock().category {
+            Category::Input => Some(ReplayPoint::Source(identity)),
+            Category::Output => Some(ReplayPoint::Output(identity)),
+            Category::Filter | Category::Internal => None,
+        };
+        self.emitter_to(self.builder.dead_letters.emitter(reason, point), true)
     }
 
     fn handover(&self) -> &Handover {

@@ -17,6 +17,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Source {
     /// Describes everything that the source was built from. If a reload leaves it unchanged, the source keeps running.
     pub fingerprint: String,
+    pub identity: String,
+    /// The label and the worker that its events go to.
+    pub route: (String, Option<u32>),
     pub meter: Arc<Meter>,
     pub input: Box<dyn Input>,
     pub services: Vec<Arc<dyn Service>>,
@@ -120,9 +123,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_source_that_panics_or_hangs_ends_only_its_own_call() {
-        let (fingerprint, services, routes, sample_reader, timers) = Default::default();
+        let (fingerprint, identity, route, services, routes, sample_reader, timers) = Default::default();
         let mut source = Source {
             fingerprint,
+            identity,
+            route,
             meter: Meter::current(),
             input: Box::new(Faulty),
             services,
@@ -160,10 +165,12 @@ mod tests {
     #[tokio::test]
     async fn the_service_of_a_source_emits_what_it_holds_when_the_source_stops() {
         let holding = Arc::new(Holding(true.into()));
-        let (fingerprint, routes, sample_reader, timers) = Default::default();
+        let (fingerprint, identity, route, routes, sample_reader, timers) = Default::default();
         let services: Vec<Arc<dyn Service>> = vec![holding.clone()];
         let mut source = Source {
             fingerprint,
+            identity,
+            route,
             meter: Meter::current(),
             input: Box::new(Idle),
             services,

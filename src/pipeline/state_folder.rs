@@ -6,7 +6,7 @@
 //! | `aside` | dead letters: chunks that could not be delivered, and the damaged ends of others |
 //! | `rejected` | dead letters: input that gave no event, and events that no output took |
 //! | `handed-back` | chunks whose lines a rollback has left for Fluentd to read again |
-//! | `plugins` | the plugins' stored state |
+//! | `plugins` | the plugins' stored state, and the agent's history |
 
 use std::collections::HashSet;
 use std::env;
@@ -73,6 +73,10 @@ impl StateFolder {
     /// The state folder and its alternatives.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.environment.state_folder).chain(&self.alternatives)
+    }
+
+    pub fn history_path(&self) -> PathBuf {
+        self.environment.state_path("agent", "history")
     }
 
     /// Removes other users' access to a state folder. A `root_dir` may hold other files, so there only the agent's own

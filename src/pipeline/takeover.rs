@@ -42,7 +42,7 @@ pub struct TakeoverPlan {
     /// For each buffer, where its output has chunks outside its own layouts.
     pub former: Vec<Vec<Layout>>,
     /// The current and earlier state folders that no other agent uses.
-    folders: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
     /// The layouts of all buffers.
     used: Vec<Layout>,
     gone: Vec<Layout>,

@@ -18,7 +18,15 @@ impl BadInputKind {
     /// In the order of the variants.
     const REASONS: [&str; 4] =
         ["it did not parse", "it is too long", "it is not a valid event", "its sender did not finish it"];
+
+    pub fn of_reason(reason: &str) -> Option<Self> {
+        let kinds = [Self::Unparsed, Self::TooLong, Self::Invalid, Self::Unfinished];
+        kinds.into_iter().find(|&kind| Self::REASONS[kind as usize] == reason)
+    }
 }
+
+/// The reason for events whose sender cannot be made to wait.
+pub const OVERFLOW: &str = "its buffer was full";
 
 pub const HELD_TAG: &str = "tailfwd.held";
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use super::replay_point::ReplayPoint;
 use crate::event::{Batch, Guarantee, Tag};
 use crate::metrics::{Meter, warn_throttled};
 use crate::resources::SequencePlace;
@@ -107,6 +108,10 @@ pub struct Route {
     pub loop_allowance: Option<usize>,
     /// Present while earlier batches of its file may still be on their way, on other threads.
     pub place: Option<SequencePlace>,
+    /// Set while a router hands the batch to `@ERROR` or to the dead letters.
+    pub replay_point: Option<Box<ReplayPoint>>,
+    /// How many events have become dead letters.
+    pub dead_letters: usize,
 }
 
 impl Route {
@@ -138,6 +143,7 @@ impl Pressure {
 
     pub(crate) fn absorb(&mut self, other: &mut Self) {
         other.gates.drain(..).for_each(|gate| self.add(gate));
+        self.route.dead_letters += std::mem::take(&mut other.route.dead_letters);
     }
 
     /// Passes a batch on along the same route, and returns the backpressure of its destination instead of adding that to

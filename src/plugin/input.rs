@@ -1,10 +1,11 @@
 //! Inputs: the plugins of `<source>` sections.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::StartError;
+use super::{Reparser, StartError};
 use crate::event::Tag;
 
 /// A source of events. It takes its emitter from `Setup::emitter`.
@@ -35,6 +36,12 @@ pub trait Input: Send {
     /// is the file that the lines come from.
     #[doc(hidden)]
     fn sample_reader(&mut self, _sample: Option<&Path>) -> Option<Box<dyn SampleReader>> {
+        None
+    }
+
+    /// Called after `start`. `None` if the input cannot parse its dead letters again.
+    #[doc(hidden)]
+    fn reparser(&self) -> Option<Arc<dyn Reparser>> {
         None
     }
 }

@@ -130,6 +130,10 @@ impl ChunkProgress {
         }
     }
 
+    pub(crate) fn has_finished_any(&self) -> bool {
+        self.finished.get().is_some_and(|flags| flags.iter().any(|is_finished| is_finished.load(Relaxed)))
+    }
+
     pub(crate) fn rejected(&self) -> usize {
         self.rejected.load(Relaxed)
     }

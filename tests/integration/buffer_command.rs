@@ -32,17 +32,19 @@ fn json_lines((status, text): (i32, String)) -> Vec<Value> {
 #[test]
 fn a_set_aside_chunk_is_listed_shown_and_replayed_to_its_output() {
     let port = free_port();
-    let agent = after_an_outage(port);
+    let mut agent = after_an_outage(port);
     let listed = json_lines(buffer(&agent, "ls --json -c agent.conf"));
     assert_eq!(listed.len(), 1);
     assert_eq!(
         [&listed[0]["state"], &listed[0]["tag"], &listed[0]["events"]],
         [&json!("aside"), &json!("app"), &json!(2)]
     );
+    assert_eq!(json_lines(buffer(&agent, &format!("ls --json --pid {}", agent.pid())))[0]["kind"], "out_of_retries");
     assert!(buffer(&agent, "ls .").1.contains("the retries are used up"));
     let event = |time: f64, n: u32| json!({"tag": "app", "time": time, "record": {"n": n}});
     assert_eq!(json_lines(buffer(&agent, "cat .pos.tailfwd")), [event(1700000000.5, 1), event(1700000001.0, 2)]);
 
+    agent.stop();
     let (status, text) = buffer(&agent, "replay -c agent.conf");
     assert!(status == 1 && text.contains("1 of 1 chunks were not delivered"), "{text}");
     let sink = Sink::start_on(port);

@@ -53,6 +53,7 @@ mod plugin_helpers;
 mod private_files;
 mod process;
 mod reload;
+mod replay;
 mod secrets;
 mod senders;
 mod service;

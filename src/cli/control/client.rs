@@ -9,9 +9,12 @@ use std::time::Duration;
 use clap::Args;
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
+use serde::de::DeserializeOwned;
 
 use super::request::{PREFIX, Request, config_key, path_key};
 use crate::cli::console::Failure;
+
+pub const NO_RESPONSE: &str = "the agent has stopped, or is of an earlier release and must be restarted";
 
 /// Selects an agent if several are running.
 #[derive(Args)]
@@ -25,8 +28,8 @@ pub struct AgentSelector {
 }
 
 impl AgentSelector {
-    /// Sends a request, and returns the lines of the response.
-    pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
+    /// The name of the agent's socket, if it is running.
+    fn find(&self) -> Result<Option<String>, Failure> {
         let table = std::fs::read("/proc/net/unix")?;
         let key = self.config.as_deref().map(config_key);
         let path = self.config.as_deref().map(path_key);
@@ -38,17 +41,28 @@ impl AgentSelector {
         names.retain(|name| key.is_none() || part(name, 2) == key || part(name, 4) == path);
         names.sort_unstable();
         names.dedup();
-        let name = match names[..] {
-            [name] => name,
-            [] => return Err("no such agent is running".into()),
-            _ => {
-                let pids = Vec::from_iter(names.iter().filter_map(|name| part(name, 1))).join(", ");
-                return Err(format!(
-                    "several agents are running; name one with -c FILE, or with --pid and one of {pids}"
-                )
-                .into());
-            }
-        };
+        if names.len() > 1 {
+            let pids = Vec::from_iter(names.iter().filter_map(|name| part(name, 1))).join(", ");
+            return Err(
+                format!("several agents are running; name one with -c FILE, or with --pid and one of {pids}").into()
+            );
+        }
+        Ok(names.pop().map(str::to_owned))
+    }
+
+    pub fn is_running(&self) -> Result<bool, Failure> {
+        Ok(self.find()?.is_some())
+    }
+
+    /// For a request whose response has one line.
+    pub fn ask_for<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        let line = self.ask(request, None)?.next().ok_or(NO_RESPONSE)??;
+        Ok(serde_json::from_str::<Result<T, String>>(&line)??)
+    }
+
+    /// Sends a request, and returns the lines of the response.
+    pub fn ask(&self, request: &Request, timeout: Option<Duration>) -> Result<Lines<BufReader<UnixStream>>, Failure> {
+        let name = self.find()?.ok_or("no such agent is running")?;
         let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{name}"))?)?;
         // Not rustix's call, which fails if the agent is in another container's PID namespace.
         let agent = getsockopt(&socket, PeerCredentials)?.uid();

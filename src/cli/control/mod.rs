@@ -1,4 +1,4 @@
-//! The socket through which `tailfwd status` and `tailfwd tap` reach a running agent.
+//! The socket through which `tailfwd status`, `tap` and `buffer` reach a running agent.
 //!
 //! It is an abstract Unix socket, so it needs no writable folder and leaves nothing behind. The agent checks the
 //! peer's credentials, and accepts only its own user and root. A client sends one line of JSON, and receives lines of JSON.
@@ -11,4 +11,6 @@ mod since;
 pub mod status;
 pub mod tap;
 
+pub use client::{AgentSelector, NO_RESPONSE};
+pub use request::Request;
 pub use server::{Handles, listen};

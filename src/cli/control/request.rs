@@ -6,6 +6,8 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use crate::pipeline::dead_letters::Selection;
+
 pub const PREFIX: &str = "tailfwd/control";
 
 #[derive(Deserialize, Serialize)]
@@ -13,6 +15,13 @@ pub const PREFIX: &str = "tailfwd/control";
 pub enum Request {
     Status,
     Tap(EventSelection),
+    /// Each line of the response to these is a `Result`, whose error is a message.
+    Since {
+        seconds: u64,
+    },
+    ChunkFolders,
+    Replay(Selection),
+    Purge(Selection),
 }
 
 pub fn config_key(config: &Path) -> String {

@@ -7,16 +7,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
 
 use super::request::{PREFIX, Request, config_key, path_key};
+use super::since::Summary;
 use super::status::Status;
 use super::tap;
 use crate::metrics::MeterRegistry;
 use crate::metrics::report::MemoryTotal;
 use crate::net::within;
 use crate::pipeline::Pipeline;
+use crate::pipeline::dead_letters::{Outcome, Replayer, Selection};
+use crate::pipeline::history::History;
 use crate::pipeline::watch::Watchers;
 
 const MAX_REQUEST: u64 = 64 << 10;
@@ -25,25 +30,31 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 struct Agent {
     config: String,
     started: Instant,
-    meters: Arc<MeterRegistry>,
-    watchers: Arc<Watchers>,
+    handles: Handles,
 }
 
 /// What the socket uses of a pipeline. All of it outlives a reload.
 pub struct Handles {
     meters: Arc<MeterRegistry>,
     watchers: Arc<Watchers>,
+    replayer: Arc<Replayer>,
+    history: Arc<History>,
 }
 
 impl Handles {
     pub fn of(pipeline: &Pipeline) -> Self {
-        Self { meters: pipeline.meter_registry.clone(), watchers: pipeline.watchers.clone() }
+        Self {
+            meters: pipeline.meter_registry.clone(),
+            watchers: pipeline.watchers.clone(),
+            replayer: pipeline.replayer.clone(),
+            history: pipeline.history.clone(),
+        }
     }
 }
 
 /// Serves until the runtime ends. If it cannot listen, the agent runs without the socket.
-pub fn listen(config: &Path, Handles { meters, watchers }: Handles) {
-    let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), meters, watchers });
+pub fn listen(config: &Path, handles: Handles) {
+    let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), handles });
     // The random part keeps another process from taking the name first, and separates containers that share a network
     // namespace and have the same process id.
     let random = fastrand::u32(..);
@@ -75,10 +86,15 @@ async fn accept(listener: UnixListener, agent: Arc<Agent>) {
 async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     let mut line = String::new();
     within(TIMEOUT, "no request arrived", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
+    let Handles { meters, watchers, replayer, history } = &agent.handles;
     match serde_json::from_str(&line)? {
-        Request::Tap(selection) => tap::serve(client, &selection, &agent.watchers).await,
+        Request::Tap(selection) => tap::serve(client, &selection, watchers).await,
+        Request::Since { seconds } => respond(&mut client, &Summary::gather(seconds, history, meters).await).await,
+        Request::ChunkFolders => respond(&mut client, &replayer.folders().await).await,
+        Request::Purge(selection) => respond(&mut client, &replayer.purge(selection).await).await,
+        Request::Replay(selection) => replay(client, selection, replayer).await,
         Request::Status => {
-            let plugins = agent.meters.gather().await;
+            let plugins = meters.gather().await;
             let status = Status {
                 version: env!("CARGO_PKG_VERSION").into(),
                 pid: std::process::id(),
@@ -87,8 +103,28 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
                 memory: MemoryTotal::of(&plugins),
                 plugins,
             };
-            let text = serde_json::to_string(&status)? + "\n";
-            within(TIMEOUT, "the client did not read the response", client.write_all(text.as_bytes())).await
+            respond(&mut client, &status).await
         }
     }
+}
+
+async fn respond(client: &mut UnixStream, response: &impl Serialize) -> io::Result<()> {
+    let text = serde_json::to_string(response)? + "\n";
+    within(TIMEOUT, "the client did not read the response", client.write_all(text.as_bytes())).await
+}
+
+/// Responds with the outcome of each chunk, and then with none. If the client goes away, the current chunk is finished.
+async fn replay(mut client: UnixStream, selection: Selection, replayer: &Replayer) -> io::Result<()> {
+    let (outcomes, mut inbox) = mpsc::channel::<Outcome>(1);
+    let work = async move { replayer.replay(selection, &outcomes).await };
+    let pass_on = async {
+        while let Some(outcome) = tokio::select! { outcome = inbox.recv() => outcome, _ = client.read_u8() => None } {
+            if respond(&mut client, &Ok::<_, String>(Some(outcome))).await.is_err() {
+                break;
+            }
+        }
+        inbox.close();
+    };
+    let (result, ()) = tokio::join!(work, pass_on);
+    respond(&mut client, &result.map(|()| None::<Outcome>)).await
 }

@@ -10,7 +10,7 @@ use tokio::net::UdpSocket;
 use super::listener::Server;
 use super::shutdown::{SHUTDOWN_IDLE_TIMEOUT, SHUTDOWN_READ_TIMEOUT, ShutdownSignal};
 use super::sockets::{Address, Lease, Sockets};
-use crate::metrics::{Count, Counters, inherit, warn_throttled};
+use crate::metrics::{Count, Counters, Gap, inherit, warn_throttled};
 use crate::net::endpoint;
 
 const MAX_DATAGRAM: usize = 64 << 10;
@@ -172,6 +172,8 @@ impl Inbox {
         let count = lost.wrapping_sub(std::mem::replace(&mut self.lost, lost));
         if count > 0 {
             self.counters.add(Count::Overflow, count as usize);
+            self.counters
+                .add_gap(Gap::now(format!("UDP port {port}"), format!("the kernel dropped {count} datagrams")));
             warn_throttled!(port, count = count; port, "the kernel dropped datagrams; see receive_buffer_size");
         }
     }

@@ -182,6 +182,7 @@ impl Chunks {
     /// Saves every chunk, and accepts no more events. The receipts of events that cannot be saved fail. Blocks.
     pub fn close(&self, now: Instant) -> Leftover {
         self.state.lock().is_closed = true;
+        self.change(now, Ledger::withdraw_all_resends);
         self.empty_trash(now);
         let unsaved = self.change(now, |ledger| ledger.unsaved_chunks());
         self.save_in_groups(&unsaved, now).for_each(drop);

@@ -20,7 +20,7 @@ use std::task::{Poll, Wake, Waker};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
 use chunks::FileWatcher;
@@ -31,10 +31,13 @@ pub use intake::Intake;
 use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
-pub use ledger::{BufferMemory, Wait};
+pub use ledger::{BufferMemory, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, Wait};
 pub use retry::RetryParams;
 pub use settings::{BufferSection, Overflow, Params, Settings, Storage};
-pub use store::{ChunkFile, ChunkStore, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, Style, chunk_files};
+pub use store::{
+    ChunkFile, ChunkInfo, ChunkStore, DAMAGED_PREFIX, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, REPLAY_KEY,
+    Style, UNFINISHED_SUFFIX, chunk_files,
+};
 
 use crate::event::{Batch, Receipt, Tag};
 use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
@@ -129,6 +132,39 @@ impl Buffer {
         }
         let result = self.output().write(chunk).await;
         result.and(chunk.emit_rejected(&self.rejects).await)
+    }
+
+    /// Has the running buffer write a dead letter in its turn. After a failure the file stays where it is, unless the
+    /// output has refused it and it is stored with that new reason.
+    pub async fn resend(&self, file: &ChunkFile) -> Result<(), String> {
+        let (reply, outcome) = oneshot::channel();
+        let now = Now::read();
+        self.chunks.change(now.instant, |ledger| ledger.resend(file.found(), reply, now));
+        outcome.await.unwrap_or_else(|_| Err("its output has stopped".into()))
+    }
+
+    /// Returns when the output has delivered for the first time since the start, since it gave up on a chunk, or since
+    /// `await_recovery`.
+    pub async fn recovered(&self) {
+        self.chunks.change(Instant::now(), |ledger| ledger.recovery()).notified().await;
+    }
+
+    pub fn await_recovery(&self) {
+        self.chunks.change(Instant::now(), Ledger::await_recovery);
+    }
+
+    /// Why the output is being retried, if it is.
+    pub fn failure(&self) -> Option<String> {
+        self.chunks.change(Instant::now(), |ledger| ledger.failure())
+    }
+
+    pub fn chunk_infos(&self) -> Vec<ChunkInfo> {
+        self.chunks.change(Instant::now(), |ledger| ledger.infos())
+    }
+
+    /// Its meter, which also is the log context of its tasks.
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
     }
 
     /// Everywhere that its chunks may be stored.

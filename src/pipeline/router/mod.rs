@@ -24,7 +24,7 @@ use crate::config::TagPattern;
 use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::watch::{Step, Watchers};
-use crate::plugin::{Emitter, Filter, Filtered, Gate, Pressure, RouteProbe, Service, Sink, Store};
+use crate::plugin::{Emitter, Filter, Filtered, Gate, Pressure, ReplayPoint, RouteProbe, Service, Sink, Store};
 use crate::resources::Forks;
 use crate::text::BacktrackLimit;
 
@@ -36,6 +36,8 @@ const LONGEST_CACHED_TAG: usize = 1 << 10;
 pub type Gates = Vec<Arc<dyn Gate>>;
 
 pub struct Rule {
+    /// The section's identity.
+    pub identity: String,
     pub pattern: TagPattern,
     pub workers: Workers,
     pub meter: Arc<Meter>,
@@ -70,6 +72,8 @@ pub struct Router {
 
 /// Where a router sends the events that no rule can take, and who watches it.
 pub struct Exits {
+    /// The name under which a replay finds this router again.
+    pub label: String,
     /// For events that a filter rejects, or that are in a loop.
     pub rejects: Emitter,
     /// For events that are still in a loop after they were rejected.
@@ -95,6 +99,10 @@ impl Router {
     /// The emitter does not keep the router alive, since the router owns the plugins that hold it.
     pub fn emitter(self: &Arc<Self>) -> Emitter {
         Arc::new(RouterEmitter(Arc::downgrade(self)))
+    }
+
+    pub fn label(&self) -> &str {
+        &self.exits.label
     }
 
     fn rules(&self) -> &[Rule] {
@@ -186,11 +194,33 @@ impl Router {
         }
     }
 
-    fn dispatch(&self, mut batch: Batch, first_rule: usize, pressure: &mut Pressure) {
+    /// Routes dead letters again. They skip the filters that they have `passed`, and pass any that were added since.
+    pub fn resume(&self, batch: Batch, passed: &[String], pressure: &mut Pressure) {
+        contain_panic(|| self.dispatch(batch, (0, passed), pressure));
+    }
+
+    /// Calls `exit` with the replay point of a batch that has passed the filters among `rules`, and `passed` before.
+    #[cold]
+    fn leave(&self, rules: &[usize], passed: &[String], pressure: &mut Pressure, exit: impl FnOnce(&mut Pressure)) {
+        let filters =
+            rules.iter().map(|&index| &self.rules()[index]).filter(|rule| matches!(rule.action, Action::Filter(_)));
+        let others = filters.map(|rule| &rule.identity).filter(|identity| !passed.contains(identity));
+        let passed = passed.iter().chain(others).cloned().collect();
+        let point = ReplayPoint::Label { name: self.exits.label.clone(), worker: pressure.route.worker, passed };
+        pressure.route.replay_point = Some(Box::new(point));
+        exit(pressure);
+        pressure.route.replay_point = None;
+    }
+
+    fn dispatch(&self, mut batch: Batch, (first_rule, passed): (usize, &[String]), pressure: &mut Pressure) {
         let worker = pressure.route.worker;
-        let applies = |&&index: &&usize| index >= first_rule && self.rules()[index].workers.include(worker);
+        let applies = |&&index: &&usize| {
+            let rule = &self.rules()[index];
+            index >= first_rule && rule.workers.include(worker) && !passed.contains(&rule.identity)
+        };
         let Ok(route) = self.route(&batch.tag) else {
-            return self.exits.rejects.reject(batch, BacktrackLimit::REASON, pressure);
+            let reject = |pressure: &mut Pressure| self.exits.rejects.reject(batch, BacktrackLimit::REASON, pressure);
+            return self.leave(&[], passed, pressure, reject);
         };
         // The results of the next filters, if an earlier one has run them too, and how many events it gave the next.
         let mut following = Vec::<Filtered>::new().into_iter();
@@ -252,7 +282,9 @@ impl Router {
             self.release(&mut out, index, pressure);
             if let Some((entries, reason)) = out.rejected {
                 let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
-                self.exits.rejects.reject_for(meter, rejected, &reason, pressure);
+                let reject =
+                    |pressure: &mut Pressure| self.exits.rejects.reject_for(meter, rejected, &reason, pressure);
+                self.leave(&route[..position], passed, pressure, reject);
             }
             batch = Batch { tag, entries: out.entries, receipt: out.receipt };
         }
@@ -261,7 +293,7 @@ impl Router {
             self.exits.watchers.show(pressure.sender(), &batch.tag, Step::Unmatched(&batch.entries));
             warn_throttled!(batch.tag, count = batch.entries.count(); tag = &*batch.tag, "no patterns matched");
             pressure.route.wait_for_earlier_batches();
-            return self.exits.unmatched.take(batch, pressure);
+            return self.leave(&route, passed, pressure, |pressure| self.exits.unmatched.take(batch, pressure));
         }
         batch.receipt.settle();
     }
@@ -271,7 +303,7 @@ impl Router {
             pressure.route.wait_for_earlier_batches();
             match emitter {
                 Some(emitter) => emitter.take(batch, pressure),
-                None => self.dispatch(batch, rule + 1, pressure),
+                None => self.dispatch(batch, (rule + 1, &[]), pressure),
             }
         }
         if let Some((queue, batch)) = out.deferred.take() {
@@ -325,12 +357,16 @@ struct RouterEmitter(Weak<Router>);
 impl Sink for RouterEmitter {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let Some(router) = self.0.upgrade() else { return };
+        // The batch of an `@ERROR` label has not left the pipeline after all.
+        pressure.route.replay_point = None;
         let worker = pressure.route.worker;
         let verdict = loops::enter(&mut pressure.route, Arc::as_ptr(&router).addr(), batch.entries.count());
         contain_panic(|| match verdict {
-            LoopCheck::Loops => router.exits.rejects.reject(batch, "the routes form a loop", pressure),
+            LoopCheck::Loops => router.leave(&[], &[], pressure, |pressure| {
+                router.exits.rejects.reject(batch, "the routes form a loop", pressure)
+            }),
             LoopCheck::LoopsAgain => router.exits.last_resort.take(batch, pressure),
-            LoopCheck::Continue => router.dispatch(batch, 0, pressure),
+            LoopCheck::Continue => router.dispatch(batch, (0, &[]), pressure),
         });
         // A panic skips the calls that would restore the worker.
         pressure.route.worker = worker;
@@ -360,7 +396,7 @@ impl Sink for Downstream {
         let meter = &router.rules()[self.rule].meter;
         meter.add(Count::Bytes, batch.entries.bytes().len());
         router.exits.watchers.show(meter, &batch.tag, Step::Filtered(&batch.entries));
-        contain_panic(|| router.dispatch(batch, self.rule + 1, pressure));
+        contain_panic(|| router.dispatch(batch, (self.rule + 1, &[]), pressure));
     }
 }
 
@@ -389,6 +425,7 @@ mod tests {
 
     fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
         Rule {
+            identity: String::new(),
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
@@ -402,6 +439,7 @@ mod tests {
 
     fn output(pattern: &str, emitter: Emitter) -> Rule {
         Rule {
+            identity: String::new(),
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
@@ -414,7 +452,7 @@ mod tests {
     }
 
     fn new_router(rejects: Emitter, last_resort: Emitter, unmatched: Emitter) -> Arc<Router> {
-        Router::new(Exits { rejects, last_resort, unmatched, watchers: Arc::default() })
+        Router::new(Exits { label: String::new(), rejects, last_resort, unmatched, watchers: Arc::default() })
     }
 
     fn send(router: &Arc<Router>, tag: &str) -> Option<Outcome> {

@@ -70,6 +70,7 @@ impl Filter for Scripted {
 
 fn router(filters: &[Scripted], output: Emitter, is_relabel: bool, rejects: Emitter) -> Arc<Router> {
     let rule = |action| Rule {
+        identity: String::new(),
         pattern: TagPattern::new("**").unwrap(),
         workers: Workers::default(),
         meter: Meter::agent().clone(),
@@ -79,7 +80,13 @@ fn router(filters: &[Scripted], output: Emitter, is_relabel: bool, rejects: Emit
         link: None,
         gates: Vec::new(),
     };
-    let exits = Exits { last_resort: rejects.clone(), unmatched: rejects.clone(), rejects, watchers: Arc::default() };
+    let exits = Exits {
+        label: String::new(),
+        last_resort: rejects.clone(),
+        unmatched: rejects.clone(),
+        rejects,
+        watchers: Arc::default(),
+    };
     let router = Router::new(exits);
     let filters = filters.iter().map(|filter| Action::filter(Box::new(filter.clone())));
     router.set_rules(filters.chain([Action::Output(Store { output, selector: None })]).map(rule).collect());

@@ -16,7 +16,7 @@ use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::net::ReadBudget;
 use crate::net::forward::{Collector, PIECE_SIZE};
-use crate::plugin::{BadInput, DeadLetters, Emitter, Pressure, Setup};
+use crate::plugin::{BadInput, DeadLetters, Emitter, OVERFLOW, Pressure, Setup};
 use crate::resources::CpuPool;
 
 /// The tag for dead letters whose own tag is unknown.
@@ -71,7 +71,7 @@ impl ForwardReceiver {
             senders: SenderLookup::new(params.source_address_key.clone(), params.source_hostname_key.clone()),
             resends: Resends::default(),
             dead_letters: setup.dead_letters(),
-            overflow: setup.dead_letters_for("its buffer was full"),
+            overflow: setup.dead_letters_for(OVERFLOW),
             decompressors: Mutex::default(),
             params,
             security,

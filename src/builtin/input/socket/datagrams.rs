@@ -82,6 +82,10 @@ impl Datagrams {
 
 #[async_trait]
 impl Listener for Datagrams {
+    fn processor(&self) -> Option<&MessageProcessor> {
+        Some(&self.processor)
+    }
+
     async fn check_free(&self) -> Result<(), StartError> {
         self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::processor::MessageProcessor;
+use crate::event::{Entries, Receipt};
 use crate::net::Server;
-use crate::plugin::{Input, StartError};
+use crate::plugin::{Input, Pressure, Reparser, StartError};
 
 #[async_trait]
 pub trait Listener: Send + Sync + Sized + 'static {
@@ -18,6 +20,11 @@ pub trait Listener: Send + Sync + Sized + 'static {
 
     /// Called at shutdown, before the sockets are closed.
     fn begin_shutdown(&self) {}
+
+    /// For an input that parses messages.
+    fn processor(&self) -> Option<&MessageProcessor> {
+        None
+    }
 
     fn into_input(self) -> Box<dyn Input> {
         Box::new(ListeningInput { listener: Arc::new(self), server: Server::default() })
@@ -46,6 +53,19 @@ impl<L: Listener> Input for ListeningInput<L> {
     async fn stop(&mut self) {
         self.listener.begin_shutdown();
         std::mem::take(&mut self.server).stop().await;
+    }
+
+    fn reparser(&self) -> Option<Arc<dyn Reparser>> {
+        self.listener.processor().map(|_| Arc::new(MessageReparser(self.listener.clone())) as _)
+    }
+}
+
+struct MessageReparser<L>(Arc<L>);
+
+#[async_trait]
+impl<L: Listener> Reparser for MessageReparser<L> {
+    async fn reparse(&self, lines: Vec<Entries>, receipt: Receipt) -> Result<Pressure, &'static str> {
+        self.0.processor().ok_or("the source has no parser")?.reparse(&lines, receipt).await
     }
 }
 

@@ -6,6 +6,7 @@ pub(super) mod framing;
 mod listener;
 mod plain;
 mod processor;
+mod reparse;
 mod sender;
 mod streams;
 #[cfg(test)]

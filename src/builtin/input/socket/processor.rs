@@ -13,7 +13,7 @@ use crate::builtin::input::admission::Admission;
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Counters;
-use crate::plugin::{BadInput, DeadLetters, Emitter, Parsed, Pressure, READY_POLL_INTERVAL, Setup};
+use crate::plugin::{BadInput, DeadLetters, Emitter, OVERFLOW, Parsed, Pressure, READY_POLL_INTERVAL, Setup};
 use crate::resources::{Account, Forks, blocking};
 
 /// Turns one message into events, in the way of a particular input.
@@ -43,12 +43,12 @@ pub struct MessageProcessor {
     pub(super) admission: Admission,
     pub(super) memory: Arc<Account>,
     pub(super) counters: Counters,
-    interpreters: Forks<Box<dyn Interpret>>,
+    pub(super) interpreters: Forks<Box<dyn Interpret>>,
     /// Whether messages are parsed and emitted in one step. That needs their tag to be known beforehand, and a parser
     /// that does not keep the route's workers waiting for its lock.
     emits_at_once: AtomicBool,
-    emitter: Emitter,
-    dead_letters: DeadLetters,
+    pub(super) emitter: Emitter,
+    pub(super) dead_letters: DeadLetters,
     /// Keeps events as dead letters when their buffer is full and their sender cannot be paused.
     pub(super) overflow: Emitter,
 }
@@ -73,7 +73,7 @@ impl MessageProcessor {
             interpreters,
             emitter,
             dead_letters: setup.dead_letters(),
-            overflow: setup.dead_letters_for("its buffer was full"),
+            overflow: setup.dead_letters_for(OVERFLOW),
         })
     }
 

@@ -161,6 +161,10 @@ fn shrink(buffer: &mut Block) {
 
 #[async_trait]
 impl Listener for Streams {
+    fn processor(&self) -> Option<&MessageProcessor> {
+        Some(&self.processor)
+    }
+
     async fn check_free(&self) -> Result<(), StartError> {
         self.listen.check_free().await.map_err(cannot_listen(&self.listen.bind, self.listen.port))
     }

@@ -28,6 +28,7 @@ mod plugin;
 mod positions;
 mod problems;
 mod reading;
+mod reparse;
 mod runner;
 mod sample_reader;
 mod tailer;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::env::TailEnv;
-use crate::metrics::{Count, Counters, warn_throttled};
+use crate::metrics::{Counters, Gap, warn_throttled};
 
 #[derive(Default)]
 pub struct Problems {
@@ -42,7 +42,8 @@ impl Problems {
     pub fn report_gap(&mut self, path: &Path, offset: u64, bytes: u64, cause: &str) {
         const MAX_PATHS: usize = 1024;
         self.lost_bytes += bytes;
-        self.counters.add(Count::LostBytes, bytes as usize);
+        let gap = Gap::now(path.display().to_string(), cause.into());
+        self.counters.add_gap(Gap { offset: Some(offset), bytes: (bytes > 0).then_some(bytes), ..gap });
         if bytes > 0 && (self.lost.len() < MAX_PATHS || self.lost.contains_key(path)) {
             *self.lost.entry(path.into()).or_default() += bytes;
         }

@@ -1,7 +1,8 @@
 //! Runs a `Tailer` on a thread of its own, with the real clock and the kernel's notifications.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
@@ -10,11 +11,13 @@ use tokio::sync::oneshot;
 
 use super::env::Now;
 use super::reading::SourceProgress;
+use super::reparse::reparse;
 use super::sample_reader::TailSampleReader;
 use super::tailer::Tailer;
 use super::wakeups::{StreamId, Wakeups, Watcher};
+use crate::event::{Entries, Receipt};
 use crate::metrics::{Meter, spawn_thread, warn_throttled};
-use crate::plugin::{Input, SampleReader, StartError};
+use crate::plugin::{Input, Pressure, Reparser, SampleReader, StartError};
 
 /// How long a status report waits for the thread, which may hang on a dead disk.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,6 +36,7 @@ enum Command {
     Stop(oneshot::Sender<()>),
     Close(oneshot::Sender<()>),
     Report(mpsc::SyncSender<SourceProgress>),
+    Reparse(Vec<Entries>, Receipt, oneshot::Sender<Result<Pressure, &'static str>>),
 }
 
 impl TailInput {
@@ -90,6 +94,29 @@ impl Input for TailInput {
     fn sample_reader(&mut self, sample: Option<&Path>) -> Option<Box<dyn SampleReader>> {
         Some(Box::new(TailSampleReader::new(self.tailer.take()?, sample)))
     }
+
+    fn reparser(&self) -> Option<Arc<dyn Reparser>> {
+        Some(Arc::new(TailReparser {
+            commands: Arc::downgrade(self.commands.as_ref()?),
+            wakeups: self.wakeups.clone(),
+        }))
+    }
+}
+
+/// Asks the thread, which owns the parser.
+struct TailReparser {
+    commands: Weak<mpsc::Sender<Command>>,
+    wakeups: Arc<Wakeups>,
+}
+
+#[async_trait]
+impl Reparser for TailReparser {
+    async fn reparse(&self, lines: Vec<Entries>, receipt: Receipt) -> Result<Pressure, &'static str> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.commands.upgrade().map(|commands| commands.send(Command::Reparse(lines, receipt, reply)).is_ok());
+        self.wakeups.wake(None);
+        answer.await.unwrap_or(Err("the source has stopped"))
+    }
 }
 
 fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, commands: &mpsc::Receiver<Command>) {
@@ -108,6 +135,10 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, com
             Err(mpsc::TryRecvError::Disconnected) => return tailer.close(),
             Ok(Command::Stop(_done)) => tailer.stop(now()),
             Ok(Command::Report(reply)) => drop(reply.send(tailer.progress())),
+            Ok(Command::Reparse(lines, receipt, reply)) => {
+                let work = AssertUnwindSafe(|| reparse(&lines, receipt, &mut tailer.scheduler.batcher, &tailer.env));
+                let _ = reply.send(catch_unwind(work).unwrap_or(Err("the source's parser has panicked")));
+            }
             Ok(Command::Close(_done)) => return tailer.close(),
         }
     }

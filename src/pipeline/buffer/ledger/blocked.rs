@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Ledger, Phase, Serial, Target};
+use super::{Ledger, OUT_OF_RETRIES, Phase, Serial, Target};
 use crate::metrics::warn_throttled;
 use crate::pipeline::buffer::retry::Retry;
 use crate::plugin::{ChunkKey, WriteError};
@@ -24,7 +24,7 @@ impl Ledger {
         };
         retry.postpone(params, not_before);
         if retry.is_exhausted(params, now) || retry.switches_to_secondary(now) {
-            let reason = format!("the retries are used up: {error}");
+            let reason = format!("{OUT_OF_RETRIES}: {error}");
             for serial in self.waiting_under(&key) {
                 self.give_up(serial, &Target::Primary, &reason, now);
             }

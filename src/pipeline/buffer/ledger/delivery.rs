@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Attempt, DeliveryState, Ledger, Phase, Serial, Target};
+use super::{Attempt, DeliveryState, Ledger, OUT_OF_RETRIES, Phase, Serial, Target};
 use crate::metrics::{Count, warn_throttled};
 use crate::pipeline::buffer::retry::Retry;
 use crate::plugin::{ChunkProgress, WriteError};
@@ -73,8 +73,10 @@ impl Ledger {
             if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
                 self.blocked.remove(&chunk.info.key);
             }
+            self.end_resend(serial, &attempt.target);
             let events = self.release(serial);
             if matches!(attempt.target, Target::DeadLetters(_)) {
+                self.await_recovery();
                 return self.counters.add(Count::SetAside, events);
             }
             self.counters.add(Count::Refused, dropped.min(events));
@@ -82,12 +84,18 @@ impl Ledger {
             return self.note_delivery(&attempt.target, now);
         };
         self.counters.add(Count::FailedWrites, 1);
-        self.write_error = Some(error.to_string());
-        self.failing_since.get_or_insert(now);
         self.edit(serial, |chunk| {
             chunk.phase = Phase::Queued;
             chunk.pinned_memory = 0;
         });
+        if attempt.target == Target::Primary && !matches!(error, WriteError::Rejected(_)) {
+            self.withdraw_resends(&error.to_string());
+            if !self.chunks.contains_key(&serial) {
+                return;
+            }
+        }
+        self.write_error = Some(error.to_string());
+        self.failing_since.get_or_insert(now);
         let not_before = now + retry_delay.unwrap_or_default();
         match (&attempt.target, &error) {
             (Target::DeadLetters(_), _) => {
@@ -116,6 +124,9 @@ impl Ledger {
 
     fn note_delivery(&mut self, target: &Target, now: Instant) {
         self.deliveries += 1;
+        if *target == Target::Primary && std::mem::take(&mut self.awaits_recovery) {
+            self.recovery.notify_one();
+        }
         self.write_error = None;
         self.failing_since = None;
         self.last_delivery = Some(now);
@@ -162,7 +173,7 @@ impl Ledger {
             retry.is_exhausted(&settings.retry, now)
         });
         if is_exhausted == Some(true) {
-            self.give_up(attempt.serial, &attempt.target, &error.to_string(), now);
+            self.give_up(attempt.serial, &attempt.target, &format!("{OUT_OF_RETRIES}: {error}"), now);
         }
     }
 
@@ -184,7 +195,7 @@ impl Ledger {
             return;
         }
         self.retry = None;
-        let reason = format!("the retries are used up: {error}");
+        let reason = format!("{OUT_OF_RETRIES}: {error}");
         for serial in self.overdue(now) {
             let target = self.chunks[&serial].delivery.target.clone();
             self.give_up(serial, &target, &reason, now);
@@ -200,6 +211,9 @@ impl Ledger {
         if self.has_secondary && *failed == Target::Primary {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
             self.redirect(serial, Target::Secondary, now);
+        } else if self.resends.contains_key(&serial) && reason.starts_with(OUT_OF_RETRIES) {
+            // It must not be sent again by itself, since each round would duplicate the part that is delivered.
+            self.redirect(serial, Target::DeadLetters(format!("a part of it keeps failing, and {reason}")), now);
         } else {
             self.redirect(serial, Target::DeadLetters(reason.into()), now);
         }

@@ -9,6 +9,7 @@ mod delivery;
 mod limits;
 mod memory;
 mod report;
+mod resend;
 mod saving;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use tokio::sync::{Notify, oneshot};
 
 pub use chunk::{Attempt, Serial, Snapshot, Target};
 use chunk::{BufferedChunk, DeliveryState, Phase};
@@ -37,6 +40,13 @@ use crate::plugin::{ChunkId, ChunkKey, Piece};
 const MAX_STAGED_BYTES: u64 = 4 << 20;
 /// A chunk smaller than this is not written early.
 const MIN_EARLY_BYTES: u64 = 32 << 10;
+
+/// The reasons of dead letters that the agent tells apart later. They are stored, and must not change.
+pub const OUT_OF_RETRIES: &str = "the retries are used up";
+pub const OTHER_KIND_OF_OUTPUT: &str = "it was buffered for another kind of output";
+
+/// Gets the cause if a dead letter that is sent again is not delivered.
+type ResendReply = oneshot::Sender<Result<(), String>>;
 
 /// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,6 +109,11 @@ pub struct Ledger {
     save_error: Option<String>,
     /// Whether the buffer has reached its limit, and not been half empty since.
     was_full: bool,
+    /// The chunks that are dead letters, and are being sent again.
+    resends: HashMap<Serial, ResendReply>,
+    /// The output may have dead letters, so its next delivery notifies `recovery`.
+    awaits_recovery: bool,
+    recovery: Arc<Notify>,
 }
 
 impl Ledger {
@@ -140,11 +155,18 @@ impl Ledger {
             last_delivery: None,
             save_error: None,
             was_full: false,
+            resends: HashMap::new(),
+            awaits_recovery: true,
+            recovery: Arc::default(),
         }
     }
 
     pub fn totals(&self) -> Totals {
         self.totals
+    }
+
+    pub fn infos(&self) -> Vec<ChunkInfo> {
+        self.chunks.values().map(|chunk| chunk.info.clone()).collect()
     }
 
     pub fn append(&mut self, pieces: Vec<Piece>, receipt: Receipt, now: Now) {
@@ -222,11 +244,7 @@ impl Ledger {
         let is_wrong_kind = info.is_formatted != self.settings.is_formatted;
         let serial = self.add(info, Some(saved), is_checked, now);
         if is_wrong_kind {
-            self.redirect(
-                serial,
-                Target::DeadLetters("it was buffered for another kind of output".into()),
-                now.instant,
-            );
+            self.redirect(serial, Target::DeadLetters(OTHER_KIND_OF_OUTPUT.into()), now.instant);
         }
     }
 
@@ -299,7 +317,8 @@ impl Ledger {
             }
             let frees_room =
                 |chunk: &BufferedChunk| chunk.phase != Phase::InFlight && (is_over || chunk.saved.is_none());
-            let mut waiting = self.chunks.iter().filter(|(_, chunk)| frees_room(chunk));
+            let mut waiting =
+                self.chunks.iter().filter(|(serial, chunk)| frees_room(chunk) && !self.resends.contains_key(serial));
             // The newest chunk is never dropped, since an empty buffer takes a batch of any size.
             let (Some((&oldest, _)), Some(_)) = (waiting.next(), waiting.next()) else { return };
             let events = self.release(oldest);

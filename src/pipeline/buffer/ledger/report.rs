@@ -15,7 +15,10 @@ impl Ledger {
         let mut timekeys = Vec::from_iter(self.chunks.values().filter_map(|chunk| chunk.info.key.timekey));
         timekeys.sort_unstable();
         timekeys.dedup();
-        report.add(Count::Buffered, self.chunks.values().map(BufferedChunk::uncounted_events).sum::<usize>() as u64);
+        // A chunk that is being sent again counts as a dead letter until it is delivered.
+        let own =
+            || self.chunks.iter().filter(|(serial, _)| !self.resends.contains_key(serial)).map(|(_, chunk)| chunk);
+        report.add(Count::Buffered, own().map(BufferedChunk::uncounted_events).sum::<usize>() as u64);
         report.buffer = Some(BufferReport {
             is_on_disk: self.settings.is_persistent(),
             bytes: self.totals.bytes,
@@ -23,7 +26,7 @@ impl Ledger {
             staged_bytes: self.totals.staged_bytes,
             staged_chunks: staged as u64,
             queued_chunks: (self.chunks.len() - staged) as u64,
-            age_seconds: self.chunks.values().map(age).max().unwrap_or(0),
+            age_seconds: own().map(age).max().unwrap_or(0),
             stuck_seconds: self.stuck_for(now.instant).as_secs(),
             timekeys,
             retry: self.retry.as_ref().map(|retry| RetryReport {

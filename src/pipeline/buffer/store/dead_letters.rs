@@ -18,6 +18,12 @@ use crate::plugin::{Chunk, ChunkId, ChunkKey, Chunking, HELD_TAG, held_event};
 /// The chunk keys that say why events are dead letters, and from which plugin they come.
 pub const REASON_KEY: &str = "tailfwd.reason";
 pub const ORIGIN_KEY: &str = "tailfwd.origin";
+/// The chunk key that holds their `ReplayPoint`.
+pub const REPLAY_KEY: &str = "tailfwd.replay";
+/// The name of a file with the damaged end of a chunk starts with this.
+pub const DAMAGED_PREFIX: &str = "damaged.";
+/// It ends with this if a crash interrupted a save, so that none of its events had been reported as safe.
+pub const UNFINISHED_SUFFIX: &str = ".unfinished";
 /// The space that even the smallest file takes on most disks.
 const BLOCK: u64 = 4 << 10;
 
@@ -72,9 +78,15 @@ impl DeadLetterFolder {
 
     /// Stores the damaged end of a chunk. The cap does not apply, since the chunk shrinks by as many bytes as this file
     /// takes.
-    pub(super) fn store_damaged_end(&self, id: ChunkId, mut bytes: impl Read) -> io::Result<PathBuf> {
+    pub(super) fn store_damaged_end(
+        &self,
+        id: ChunkId,
+        is_unfinished: bool,
+        mut bytes: impl Read,
+    ) -> io::Result<PathBuf> {
         let ChunkStore { disk, modes, .. } = &self.store;
-        let path = self.folder().join(format!("damaged.{id}.{:08x}", fastrand::u32(..)));
+        let suffix = if is_unfinished { UNFINISHED_SUFFIX } else { "" };
+        let path = self.folder().join(format!("{DAMAGED_PREFIX}{id}.{:08x}{suffix}", fastrand::u32(..)));
         disk.create_folder(self.folder(), modes.folder)?;
         let blocks = std::iter::from_fn(|| {
             let mut block = Block::default();

@@ -56,7 +56,7 @@ impl Layout {
 
 impl ChunkFile {
     /// `None` if the name is not that of a chunk.
-    fn open(path: &Path) -> io::Result<Option<Self>> {
+    pub fn open(path: &Path) -> io::Result<Option<Self>> {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let is_id = |part: &&str| {
             let digits = part.strip_prefix(['b', 'q']).filter(|digits| matches!(digits.len(), 16 | 32));
@@ -101,6 +101,16 @@ impl ChunkFile {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        self.store.remove(std::slice::from_ref(self.path()))
+        Self::remove_all(std::slice::from_ref(self.path()))
+    }
+
+    pub fn remove_all(paths: &[PathBuf]) -> io::Result<()> {
+        let store =
+            ChunkStore { disk: Arc::new(RealDisk), layout: Layout::in_folder(PathBuf::new()), modes: Modes::default() };
+        store.remove(paths)
+    }
+
+    pub fn found(&self) -> Found {
+        Found { info: self.found.info.clone(), saved: self.found.saved.clone() }
     }
 }

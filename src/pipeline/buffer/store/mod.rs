@@ -11,7 +11,7 @@ mod repair;
 #[cfg(test)]
 mod tests;
 
-pub use dead_letters::{DeadLetterFolder, ORIGIN_KEY, REASON_KEY};
+pub use dead_letters::{DAMAGED_PREFIX, DeadLetterFolder, ORIGIN_KEY, REASON_KEY, REPLAY_KEY, UNFINISHED_SUFFIX};
 pub use files::{ChunkStore, ChunkUpdate};
 pub use info::{ChunkInfo, Found, Saved};
 pub use inspect::{ChunkFile, chunk_files};

@@ -32,7 +32,8 @@ impl ChunkStore {
         }
 
         if valid.length < file_length {
-            let kept_in = undeliverable.store_damaged_end(info.id, Reader::new(file, valid.length))?;
+            let is_unfinished = valid.length >= info.length;
+            let kept_in = undeliverable.store_damaged_end(info.id, is_unfinished, Reader::new(file, valid.length))?;
             let file = self.disk.open(&saved.path, Access::Update)?;
             file.set_length(valid.length)?;
             file.sync()?;

@@ -6,19 +6,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::metered::MeteredOutput;
-use super::preview::Preview;
-use super::state_folder::StateFolder;
-use super::watch::Watchers;
+use super::group::NO_ERROR_LABEL;
 use crate::config::{self, Place, Section};
 use crate::disk;
 use crate::event::{Batch, encode};
 use crate::metrics::report::About;
 use crate::metrics::{Count, Counters, Meter, warn_throttled};
 use crate::pipeline::buffer::{
-    Buffer, BufferSection, ChunkStore, DeadLetterFolder, Intake, ORIGIN_KEY, Places, REASON_KEY, Writers,
+    Buffer, BufferSection, ChunkStore, DeadLetterFolder, Intake, ORIGIN_KEY, Places, REASON_KEY, REPLAY_KEY, Writers,
 };
-use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, Sink, WriteError};
+use crate::pipeline::metered::MeteredOutput;
+use crate::pipeline::preview::Preview;
+use crate::pipeline::state_folder::StateFolder;
+use crate::pipeline::watch::Watchers;
+use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, ReplayPoint, Sink, WriteError};
 
 pub const NAME: &str = "rejected";
 
@@ -73,20 +74,21 @@ impl DeadLetterBuffer {
         Ok(Self { buffer, meter, purpose: state.environment.purpose, watchers })
     }
 
-    /// Returns an emitter for events that their plugin has counted already.
-    pub fn emitter(&self, reason: &'static str) -> Emitter {
-        Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: false })
+    /// Returns an emitter for events that their plugin has counted already. Without a `point`, a router may give one.
+    pub fn emitter(&self, reason: &'static str, point: Option<ReplayPoint>) -> Emitter {
+        Arc::new(DeadLetterEmitter { target: self.clone(), reason, point, is_rejection: false })
     }
 
     /// Returns an emitter for events that were meant for `@ERROR`. It counts them as rejected.
-    pub fn rejects(&self, reason: &'static str) -> Emitter {
-        Arc::new(DeadLetterEmitter { target: self.clone(), reason, is_rejection: true })
+    pub fn rejects(&self, reason: &'static str, point: Option<ReplayPoint>) -> Emitter {
+        Arc::new(DeadLetterEmitter { target: self.clone(), reason, point, is_rejection: true })
     }
 }
 
 struct DeadLetterEmitter {
     target: DeadLetterBuffer,
     reason: &'static str,
+    point: Option<ReplayPoint>,
     is_rejection: bool,
 }
 
@@ -101,9 +103,13 @@ impl Sink for DeadLetterEmitter {
             // The plugin has already shown the reason.
             Purpose::Preview => return batch.receipt.settle(),
             Purpose::Run | Purpose::Once => {
-                let origin = pressure.sender().about.lock().title();
+                let origin = pressure.sender().about.lock().name();
                 let keys = [(REASON_KEY, self.reason), (ORIGIN_KEY, &origin)];
-                buffer.with_keys(keys.map(|(key, value)| (key.into(), encode::encoded_str(value))).into())
+                let mut keys = Vec::from(keys.map(|(key, value)| (key.into(), encode::encoded_str(value))));
+                let point = self.point.as_ref().or(pressure.route.replay_point.as_deref());
+                keys.extend(point.and_then(|point| Some((REPLAY_KEY.into(), rmp_serde::to_vec_named(point).ok()?))));
+                pressure.route.dead_letters += batch.entries.count();
+                buffer.with_keys(keys)
             }
         };
         MeteredOutput { gates: Vec::new(), output, meter, watchers, is_last_match: false }.take(batch, pressure);
@@ -122,7 +128,7 @@ impl DeadLetterOutput {
     fn store(&self, chunk: &Chunk) -> io::Result<PathBuf> {
         let folder = &self.folder;
         // A chunk without that key holds rejected records.
-        let reason = chunk.key.text(REASON_KEY).unwrap_or_else(|| "there is no <label @ERROR>".into());
+        let reason = chunk.key.text(REASON_KEY).unwrap_or_else(|| NO_ERROR_LABEL.into());
         match folder.keep(chunk, false, &reason, None) {
             Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
                 let events = folder.drop_oldest(chunk.length())?.ok_or(error)?;

@@ -1,0 +1,239 @@
+//! Dead letters go back into the running agent where they left it, once.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value as Json, json};
+
+use crate::support::{Agent, Sink, forward, free_port, tail, wait_until};
+
+/// The events of each reason, as `status` has them.
+fn kept(agent: &Agent) -> Json {
+    let report = agent.report("rejected");
+    let totals = report["dead_letters"].as_array().into_iter().flatten();
+    totals.map(|total| (total["reason"].as_str().unwrap(), total["events"].clone())).collect()
+}
+
+#[track_caller]
+fn wait_for_kept(agent: &Agent, expected: Json) {
+    wait_until(&format!("the dead letters are {expected}"), || kept(agent) == expected);
+}
+
+#[track_caller]
+fn change(agent: &mut Agent, config: &[&str]) {
+    agent.configure(&config.concat());
+    assert!(agent.reload());
+}
+
+#[track_caller]
+fn replay(agent: &Agent) {
+    let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
+    assert!(has_succeeded, "{text}");
+}
+
+fn records(sink: &Sink, count: usize) -> Vec<Json> {
+    sink.wait_for(count).into_iter().map(|event| serde_json::from_str(&event.record.to_string()).unwrap()).collect()
+}
+
+/// A filter that adds `mark` to the field `marks`.
+fn marking(pattern: &str, mark: &str) -> String {
+    let record = format!("<record>\nmarks ${{record['marks'].to_s + '{mark}'}}\n</record>");
+    format!("<filter {pattern}>\n@type record_transformer\nenable_ruby\n{record}\n</filter>\n")
+}
+
+#[test]
+fn a_corrected_parser_gets_the_kept_lines_with_their_file_and_joins_them() {
+    let sink = Sink::start();
+    let rest = marking("app", "a") + &forward("app", sink.port, "");
+    let mut agent = Agent::new(&(tail("format json") + &rest));
+    agent.write("in.log", "stray\n> one\n more\n> two\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 4}));
+    assert!(agent.command(&["status"]).0, "lines that did not parse are not in the way");
+
+    let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
+    assert!(!has_succeeded && text.contains("unparsed, in: replayed 4 dead letters, but 4 failed again"), "{text}");
+    change(
+        &mut agent,
+        &[&tail("format multiline\nformat_firstline /^>/\nformat1 /^> (?<message>.*)/\npath_key file"), &rest],
+    );
+    assert!(!agent.command(&["buffer", "replay"]).0);
+    let record = |message: &str| json!({"message": message, "file": "in.log", "marks": "a"});
+    assert_eq!(records(&sink, 2), [record("one\n more"), record("two")]);
+    assert_eq!(kept(&agent), json!({"unparsed": 1}));
+}
+
+#[test]
+fn a_message_is_parsed_again_with_its_sender() {
+    let sink = Sink::start();
+    let port = free_port();
+    let source = |format: &str| {
+        format!(
+            "<source>\n@type tcp\nbind 127.0.0.1\nport {port}\ntag app\nsource_address_key from\nformat {format}\n</source>\n"
+        )
+    };
+    let mut agent = Agent::new(&(source("json") + &forward("app", sink.port, "")));
+    agent.start();
+    TcpStream::connect(("127.0.0.1", port)).unwrap().write_all(b"text\n").unwrap();
+    wait_for_kept(&agent, json!({"unparsed": 1}));
+    change(&mut agent, &[&source("none"), &forward("app", sink.port, "")]);
+    replay(&agent);
+    assert_eq!(records(&sink, 1), [json!({"message": "text", "from": "127.0.0.1"})]);
+}
+
+#[test]
+fn events_without_a_route_pass_each_filter_once_also_a_new_one() {
+    let sink = Sink::start();
+    let source = tail("format none\n@label @APP");
+    let mut agent = Agent::new(&[&source, "<label @APP>\n", &marking("**", "old"), "</label>"].concat());
+    agent.write("in.log", "line\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unmatched": 1}));
+    let rules = [marking("**", "new"), marking("**", "old"), forward("app", sink.port, "")].concat();
+    change(&mut agent, &[&source, "<label @APP>\n", &rules, "</label>"]);
+    replay(&agent);
+    assert_eq!(records(&sink, 1), [json!({"message": "line", "marks": "oldnew"})]);
+}
+
+#[test]
+fn events_that_a_filter_rejected_continue_at_that_filter() {
+    let sink = Sink::start();
+    let config = |format: &str| {
+        let parser = format!("<filter app>\n@type parser\nkey_name marks\nformat {format}\n</filter>\n");
+        [tail("format none"), marking("app", "a"), parser, marking("**", "b"), forward("app", sink.port, "")].concat()
+    };
+    let mut agent = Agent::new(&config("json"));
+    agent.write("in.log", "line\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"rejected": 1}));
+    change(&mut agent, &[&config("/(?<marks>.*)/")]);
+    replay(&agent);
+    assert_eq!(records(&sink, 1), [json!({"marks": "ab"})]);
+}
+
+#[test]
+fn replays_at_the_same_time_and_through_a_restart_send_each_line_once() {
+    let sink = Sink::start();
+    let system = "<system>\nset_aside_limit_size 64m\n</system>\n";
+    let mut agent = Agent::new(&[system, &tail("format json"), &forward("app", sink.port, "")].concat());
+    let lines = Vec::from_iter((0..8000).map(|number| format!("line {number:01000}")));
+    agent.write("in.log", lines.join("\n") + "\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": lines.len()}));
+    change(&mut agent, &[system, &tail("format none"), &forward("app", sink.port, "")]);
+    let spawn = |_| agent.program(&["buffer", "replay"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let commands = [1, 2].map(spawn);
+    sink.wait_for(1);
+    assert_eq!(agent.stop(), Some(0));
+    commands.into_iter().for_each(|mut command| drop(command.wait()));
+    agent.start();
+    replay(&agent);
+    sink.wait_for(lines.len());
+    assert_eq!((kept(&agent), agent.stop()), (json!({}), Some(0)));
+    let mut messages = sink.messages();
+    messages.sort();
+    assert!(messages == lines, "{}", messages.len());
+}
+
+/// An HTTP server that responds with `status`, and keeps the bodies that it has taken.
+#[derive(Clone, Default)]
+struct Server(Arc<Mutex<(u16, String)>>);
+
+impl Server {
+    fn start(status: u16) -> (Self, u16) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let server = Self(Arc::new(Mutex::new((status, String::new()))));
+        let shared = server.clone();
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|socket| shared.answer(socket)));
+        (server, port)
+    }
+
+    fn answer(&self, mut socket: TcpStream) {
+        let mut request = Vec::new();
+        let mut byte = [0];
+        while !request.ends_with(b"}\n") && socket.read_exact(&mut byte).is_ok() {
+            request.extend(byte);
+        }
+        let (status, taken) = &mut *self.0.lock().unwrap();
+        taken.extend(String::from_utf8_lossy(&request).split('"').nth(3).filter(|_| *status == 200));
+        let _ = write!(socket, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+    }
+
+    fn respond_with(&self, status: u16) {
+        self.0.lock().unwrap().0 = status;
+    }
+
+    fn taken(&self) -> String {
+        self.0.lock().unwrap().1.clone()
+    }
+}
+
+#[test]
+fn chunks_out_of_retries_go_out_by_themselves_and_refused_ones_only_when_asked() {
+    let (server, port) = Server::start(503);
+    let buffer = "<buffer>\nflush_mode immediate\nretry_max_times 0\n</buffer>";
+    let output = format!("<match app>\n@type http\n@id out\nendpoint http://127.0.0.1:{port}/\n{buffer}\n</match>");
+    let mut agent = Agent::new(&(tail("format none") + &output));
+    agent.write("in.log", "A\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"out_of_retries": 1}));
+    let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
+    assert!(!has_succeeded && text.contains("503"), "{text}");
+    server.respond_with(400);
+    agent.append("in.log", "B\n");
+    wait_for_kept(&agent, json!({"out_of_retries": 1, "refused": 1}));
+    agent.stop();
+
+    agent.start();
+    let (is_well, status) = agent.command(&["status"]);
+    assert!(!is_well && status.contains("! dead letters: 1 out_of_retries (out)"), "{status}");
+    server.respond_with(200);
+    agent.append("in.log", "C\n");
+    wait_for_kept(&agent, json!({"refused": 1}));
+    assert_eq!(server.taken(), "CA");
+    replay(&agent);
+    assert_eq!((server.taken(), kept(&agent)), ("CAB".into(), json!({})));
+    let events = &agent.report("out")["events"];
+    assert_eq!([&events["received"], &events["resumed"], &events["delivered"], &events["buffered"]], [1, 2, 3, 0]);
+}
+
+#[test]
+fn dead_letters_are_counted_and_purged_by_reason_and_origin_with_or_without_the_agent() {
+    let other = tail("format json").replace("in.", "other.").replace("@id in", "@id other");
+    let mut agent = Agent::new(&(tail("format json") + &other));
+    agent.write("in.log", "one\n{}\n");
+    agent.write("other.log", "two\nthree\n");
+    agent.start();
+    wait_until("all lines are kept", || agent.command(&["buffer", "dead-letters", "--json"]).1.lines().count() == 3);
+    let listed = |agent: &Agent| {
+        let text = agent.command(&["buffer", "dead-letters"]).1;
+        let row = |line: &str| [0, 1, 5].map(|index| line.split_whitespace().nth(index).unwrap()).join(" ");
+        Vec::from_iter(text.lines().skip(1).map(row))
+    };
+    assert_eq!(listed(&agent), ["unmatched 1 in", "unparsed 1 in", "unparsed 2 other"]);
+    assert_eq!(agent.command(&["buffer", "cat", "--reason", "unparsed", "--origin", "other"]).1.lines().count(), 2);
+
+    assert!(!agent.command(&["buffer", "purge"]).0, "a purge of everything must be asked for");
+    let purged = agent.command(&["buffer", "purge", "--reason", "UNPARSED", "--origin", "other"]);
+    assert_eq!(purged, (true, "purged 2 dead letters\n".into()));
+    assert_eq!(listed(&agent), ["unmatched 1 in", "unparsed 1 in"]);
+    agent.stop();
+    assert_eq!(agent.command(&["buffer", "purge", "--reason", "unmatched"]).1, "purged 1 dead letter\n");
+    assert_eq!(listed(&agent), ["unparsed 1 in"]);
+}
+
+#[test]
+fn the_damaged_part_of_a_chunk_is_in_the_way_and_an_unfinished_save_is_not() {
+    let mut agent = Agent::new(&tail("format json"));
+    agent.write("in.log", "");
+    agent.write(".in.pos.tailfwd/aside/damaged.1.a.unfinished", "x");
+    agent.start();
+    assert_eq!((kept(&agent), agent.command(&["status"]).0), (json!({"invalid": 1}), true));
+    agent.write(".in.pos.tailfwd/aside/damaged.1.b", "x");
+    assert!(!agent.command(&["status"]).0);
+    assert!(agent.command(&["buffer", "purge", "--all"]).0);
+    assert_eq!(kept(&agent), json!({}));
+}

@@ -157,7 +157,6 @@ impl Running {
         }
         let source = |source: &Source| ReplaySource {
             identity: source.identity.clone(),
-            about: source.meter.about.lock().clone(),
             route: source.route.clone(),
             reparser: source.input.reparser(),
         };

@@ -48,7 +48,6 @@ impl ChunkFolders {
 
 pub struct ReplaySource {
     pub identity: String,
-    pub about: About,
     /// The label and the worker that its events go to.
     pub route: (String, Option<u32>),
     pub reparser: Option<Arc<dyn Reparser>>,
@@ -226,15 +225,11 @@ impl Targets {
             return Err("they are the state of a plugin, and not events".into());
         }
         let is_gone = |what: &str| format!("their {what} is no longer configured; {OTHER_WAYS}");
-        let source = |is_it: &dyn Fn(&ReplaySource) -> bool| self.sources.iter().find(|source| is_it(source));
-        // Dead letters that were stored without a replay point have the title of their source.
-        let by_title = || source(&|source| [source.about.name(), source.about.title()].contains(&group.origin));
         let own_source = match &point {
             Some(ReplayPoint::Source(identity)) => {
-                Some(source(&|source| source.identity == *identity).ok_or_else(|| is_gone("source"))?)
+                Some(self.sources.iter().find(|source| source.identity == *identity).ok_or_else(|| is_gone("source"))?)
             }
-            None => by_title(),
-            Some(_) => None,
+            _ => None,
         };
         let point = match (group.reason, own_source) {
             (DeadLetterReason::Unparsed, Some(ReplaySource { reparser: Some(reparser), .. })) => {

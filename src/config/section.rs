@@ -36,21 +36,36 @@ pub struct Param {
     pub(crate) is_json: bool,
     /// The value as it was written, if it takes text from the environment, a file or a command.
     pub(crate) written: Option<String>,
+    /// The value as it was written, if it has any embedded Ruby.
+    pub(crate) unexpanded: Option<String>,
     pub(crate) place: Place,
     pub(crate) id: Id,
 }
 
 impl Param {
     pub(crate) fn new(key: impl Into<String>, value: impl Into<String>, place: Place) -> Self {
-        Self { key: key.into(), value: value.into(), is_json: false, written: None, place, id: Id::default() }
+        Self {
+            key: key.into(),
+            value: value.into(),
+            is_json: false,
+            written: None,
+            unexpanded: None,
+            place,
+            id: Id::default(),
+        }
     }
 
     /// The value as it was written, without secrets. All secrets are known only once the pipeline is built.
     pub(crate) fn shown(&self) -> String {
+        self.masked(self.written.as_ref().unwrap_or(&self.value))
+    }
+
+    /// A form of the value, without secrets.
+    fn masked(&self, text: &str) -> String {
         if self.place.hides(&self.key, &self.value) {
             return "xxxxxx".into();
         }
-        secrets::mask(self.written.as_ref().unwrap_or(&self.value), Paths::Tokens)
+        secrets::mask(text, Paths::Tokens)
     }
 
     /// An error about this parameter, which quotes its value only if `shown` would.
@@ -76,6 +91,8 @@ pub struct Section {
     pub(crate) arg: String,
     /// The argument as it was written, if it takes text from the environment, a file or a command.
     pub(super) written_arg: Option<String>,
+    /// The argument as it was written, if it has any embedded Ruby.
+    pub(super) unexpanded_arg: Option<String>,
     pub(crate) params: Vec<Param>,
     pub(crate) children: Vec<Section>,
     pub(crate) place: Place,
@@ -99,6 +116,7 @@ impl Section {
             name: name.into(),
             arg: arg.into(),
             written_arg: None,
+            unexpanded_arg: None,
             params: Vec::new(),
             children: Vec::new(),
             place,
@@ -151,6 +169,14 @@ impl Section {
     pub(crate) fn dump(&self) -> String {
         let line = |param: &Param| format!("{} {}", redact(&param.key), param.shown());
         self.written(&line, &|section| section.written_arg.as_ref().unwrap_or(&section.arg).clone())
+    }
+
+    /// Like `dump`, but without the result of any embedded Ruby, so that it is the same on each host.
+    pub(crate) fn portable_text(&self) -> String {
+        let line = |param: &Param| {
+            format!("{} {:?}", redact(&param.key), param.masked(param.unexpanded.as_ref().unwrap_or(&param.value)))
+        };
+        self.written(&line, &|section| section.unexpanded_arg.as_ref().unwrap_or(&section.arg).clone())
     }
 
     /// Like `dump`, but includes secrets and quotes the values, so that the result can be loaded.

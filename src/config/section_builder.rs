@@ -12,6 +12,7 @@ pub const ROOT: &str = "ROOT";
 pub struct Form {
     pub is_json: bool,
     pub written: Option<String>,
+    pub unexpanded: Option<String>,
 }
 
 /// A section that is still being read. A repeated parameter keeps its first position and its last value.
@@ -51,8 +52,12 @@ impl SectionBuilder {
         value.iter().for_each(|value| secrets::add_urls(value));
         let is_json = form.is_json || value.is_none();
         let value = value.or_else(|| (self.section.name == "record").then(|| "null".into()));
-        self.params[position] =
-            value.map(|value| Param { is_json, written: form.written, ..Param::new(key, value, place) });
+        self.params[position] = value.map(|value| Param {
+            is_json,
+            written: form.written,
+            unexpanded: form.unexpanded,
+            ..Param::new(key, value, place)
+        });
         Ok(())
     }
 

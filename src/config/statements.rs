@@ -86,6 +86,7 @@ impl Loader<'_> {
                 Statement::Open { name, arg } => {
                     let mut child = SectionBuilder::new(name, &self.expand(&arg, &place)?.unwrap_or_default(), place);
                     child.section.written_arg = arg.written();
+                    child.section.unexpanded_arg = arg.unexpanded();
                     self.nesting += 1;
                     let outer_worker = self.enter(&child.section);
                     self.body(cursor, &mut child, true)?;
@@ -105,7 +106,7 @@ impl Loader<'_> {
                 }
                 Statement::Close { .. } => return Ok(()),
                 Statement::Param { key, value } => {
-                    let form = Form { is_json: false, written: value.written() };
+                    let form = Form { is_json: false, written: value.written(), unexpanded: value.unexpanded() };
                     let key = self.expand(&key, &place)?.unwrap_or_default();
                     let value = self.expand(&value, &place);
                     // Text that looks like Ruby may be a part of a password, so the error must not quote it.

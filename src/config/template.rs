@@ -62,12 +62,18 @@ impl Template {
 
     /// The unexpanded source, if it takes text from the environment, a file or a command.
     pub fn written(&self) -> Option<String> {
+        let reads_outside = |piece: &Piece| matches!(piece, Piece::Ruby(code) if secrets::reads_outside(code));
+        self.pieces.iter().any(reads_outside).then(|| self.unexpanded())?
+    }
+
+    /// The unexpanded source, if it has embedded Ruby.
+    pub fn unexpanded(&self) -> Option<String> {
         let written = |piece: &Piece| match piece {
             Piece::Plain(text) => text.clone(),
             Piece::Ruby(code) => format!("#{{{code}}}"),
         };
-        let reads_outside = |piece: &Piece| matches!(piece, Piece::Ruby(code) if secrets::reads_outside(code));
-        self.pieces.iter().any(reads_outside).then(|| self.pieces.iter().map(written).collect())
+        let has_ruby = self.pieces.iter().any(|piece| matches!(piece, Piece::Ruby(_)));
+        has_ruby.then(|| self.pieces.iter().map(written).collect())
     }
 
     /// The text, or `None` after `use_default` or `use_nil`. The length of what Ruby yields is subtracted from

@@ -319,6 +319,7 @@ fn section(loader: &mut Loader, heading: &Pair, body: &Node, parent: &mut Sectio
     for pair in pairs.iter().filter(is_argument) {
         builder.section.arg = argument(loader, pair)?;
         builder.section.written_arg = reads_outside(&pair.value).then(|| as_written(&pair.value));
+        builder.section.unexpanded_arg = has_ruby(&pair.value, |_| true).then(|| as_written(&pair.value));
     }
     let outer_worker = loader.enter(&builder.section);
     for pair in pairs.iter().filter(|pair| !is_argument(pair)) {
@@ -378,16 +379,21 @@ fn parameter(loader: &mut Loader, Pair { key, line, value }: &Pair, builder: &mu
         kind => matches!(kind, NodeKind::List(_)),
     };
     let written = reads_outside(value).then(|| as_written(value));
-    builder.set(key, text, Form { is_json, written }, place)
+    let unexpanded = has_ruby(value, |_| true).then(|| as_written(value));
+    builder.set(key, text, Form { is_json, written, unexpanded }, place)
 }
 
 fn reads_outside(node: &Node) -> bool {
+    has_ruby(node, secrets::reads_outside)
+}
+
+fn has_ruby(node: &Node, is_wanted: fn(&str) -> bool) -> bool {
     match &node.kind {
         NodeKind::Plain(_) | NodeKind::Quoted(_) => false,
-        NodeKind::Ruby(inside) => secrets::reads_outside(inside),
-        NodeKind::Json(node) => reads_outside(node),
-        NodeKind::List(items) => items.iter().any(|item| reads_outside(item)),
-        NodeKind::Map(pairs) => pairs.iter().any(|pair| reads_outside(&pair.value)),
+        NodeKind::Ruby(inside) => is_wanted(inside),
+        NodeKind::Json(node) => has_ruby(node, is_wanted),
+        NodeKind::List(items) => items.iter().any(|item| has_ruby(item, is_wanted)),
+        NodeKind::Map(pairs) => pairs.iter().any(|pair| has_ruby(&pair.value, is_wanted)),
     }
 }
 

@@ -173,17 +173,17 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
-          # `status` succeeds whenever the agent responds. /health fails during a destination's outage, which must
-          # neither restart the pod nor block a rollout.
+          # `--ping` succeeds whenever the agent responds. A plain `status` and /health fail during a destination's
+          # outage, which must neither restart the pod nor block a rollout.
           startupProbe:
             exec:
-              command: [/usr/bin/tailfwd, status]
+              command: [/usr/bin/tailfwd, status, --ping]
             periodSeconds: 5
             timeoutSeconds: 5
             failureThreshold: 60
           livenessProbe:
             exec:
-              command: [/usr/bin/tailfwd, status]
+              command: [/usr/bin/tailfwd, status, --ping]
             periodSeconds: 60
             timeoutSeconds: 15
             failureThreshold: 3

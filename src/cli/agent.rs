@@ -136,6 +136,7 @@ async fn serve(
     watch.map(|watch| watch.start(commands.clone())).transpose()?;
     let rpc = rpc::listen(&system, commands).await?;
     let meters = pipeline.meter_registry.clone();
+    meters.configuration.lock().note_loaded(&root.portable_text());
     let handles = control::Handles::of(&pipeline);
     let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
     control::listen(&flags.source.config, handles);
@@ -181,6 +182,13 @@ async fn serve(
                 notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
                 let outcome;
                 (running, outcome) = reload(flags, running, &mut root, &system).await?;
+                match &outcome {
+                    Ok(()) => {
+                        meters.configuration.lock().note_loaded(&root.portable_text());
+                        info!("reloaded the configuration");
+                    }
+                    Err(why) => meters.configuration.lock().note_failed_reload(why),
+                }
                 notify(&[NotifyState::Ready]);
                 outcome.map(|()| String::new()).inspect_err(|why| error!("the old configuration stays in use: {why}"))
             }
@@ -242,7 +250,6 @@ async fn reload(
                 warn!("the agent has threads for {} workers until it is restarted", at_start.workers());
             }
             Block::release_spare();
-            info!("reloaded the configuration");
             Ok((running, Ok(())))
         }
         Err(error) => {

@@ -1,6 +1,7 @@
 //! Observability: counters and reports for each plugin, rate-limited warnings, and the redaction
 //! of secrets.
 
+mod configuration;
 mod counters;
 pub mod dead_letters;
 mod gap;
@@ -8,6 +9,7 @@ mod meter;
 mod redaction;
 mod registry;
 pub mod report;
+pub mod senders;
 mod spawn;
 mod tally;
 mod throttle;

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Meter;
+use super::configuration::ConfigurationState;
 use super::report::Report;
 
 #[derive(Default)]
-pub struct MeterRegistry(watch::Sender<Published>);
+pub struct MeterRegistry {
+    published: watch::Sender<Published>,
+    pub configuration: Mutex<ConfigurationState>,
+}
 
 #[derive(Clone, Default)]
 struct Published {
@@ -19,20 +24,25 @@ struct Published {
 impl MeterRegistry {
     /// Replaces the meters, once a pipeline has started.
     pub fn publish(&self, meters: Vec<Arc<Meter>>, memory_limit: usize) {
-        self.0.send_replace(Published { meters, memory_limit });
+        self.published.send_replace(Published { meters, memory_limit });
     }
 
     /// Waits until the whole pipeline of this meter's plugin has started.
     pub async fn wait_for(&self, meter: &Arc<Meter>) {
         let has_it = |published: &Published| published.meters.iter().any(|other| Arc::ptr_eq(other, meter));
-        let _ = self.0.subscribe().wait_for(has_it).await;
+        let _ = self.published.subscribe().wait_for(has_it).await;
     }
 
     /// One report for each plugin, and one for the agent. Blocks while each plugin answers.
     pub fn reports(&self) -> Vec<Report> {
-        let Published { meters, memory_limit } = self.0.borrow().clone();
+        let Published { meters, memory_limit } = self.published.borrow().clone();
         let mut reports = Vec::from_iter(meters.iter().map(|meter| meter.report()));
-        reports.push(Report { memory_limit_bytes: Some(memory_limit as u64), ..Meter::agent().report() });
+        let configuration = self.configuration.lock().report();
+        reports.push(Report {
+            memory_limit_bytes: Some(memory_limit as u64),
+            configuration,
+            ..Meter::agent().report()
+        });
         reports
     }
 

@@ -1,6 +1,7 @@
 //! The status of a plugin. `tailfwd status --json` prints these, so a field may be added but never changed.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,8 @@ pub struct About {
     pub section: String,
     pub place: String,
     pub label: String,
-    #[serde(skip)]
+    /// Whether `id` is an `@id`.
+    #[serde(default)]
     pub has_own_id: bool,
     /// The section's own parameters, without secrets.
     #[serde(skip)]
@@ -82,13 +84,22 @@ impl About {
         match self.category {
             _ if self.place.is_empty() => self.id.clone(),
             _ if self.has_own_id => format!("{} {} [{}]", self.section, self.kind, self.id),
-            _ => format!("{} {} ({})", self.section, self.kind, self.place.rsplit('/').next().unwrap_or_default()),
+            _ => self.by_place(),
         }
     }
 
     /// Its `@id`, or else its title.
     pub fn name(&self) -> String {
         if self.has_own_id { self.id.clone() } else { self.title() }
+    }
+
+    /// The plugin's name in `tailfwd status`, which starts with the `@id`, as its log lines and metrics do.
+    pub fn heading(&self) -> String {
+        if self.has_own_id { format!("{}: {}", self.id, self.by_place()) } else { self.title() }
+    }
+
+    fn by_place(&self) -> String {
+        format!("{} {} ({})", self.section, self.kind, self.place.rsplit('/').next().unwrap_or_default())
     }
 }
 
@@ -102,6 +113,12 @@ pub struct Report {
     pub files: Vec<FileReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<PartitionReport>,
+    /// The senders of a listening input, the longest silent first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub senders: Vec<SenderReport>,
+    /// The multiline records that wait for more lines.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_records: Vec<HeldRecordReport>,
     pub buffer: Option<BufferReport>,
     pub servers: Vec<ServerReport>,
     /// Its part of the memory budget, if it holds events.
@@ -110,6 +127,9 @@ pub struct Report {
     /// The whole budget, in the report of the agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_limit_bytes: Option<u64>,
+    /// The configuration in use, in the report of the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub configuration: Option<ConfigurationReport>,
     /// The memory of its Lua scripts, which have limits of their own and are not part of the budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script_memory_bytes: Option<u64>,
@@ -162,10 +182,13 @@ impl Report {
             work: BTreeMap::new(),
             files: Vec::new(),
             partitions: Vec::new(),
+            senders: Vec::new(),
+            held_records: Vec::new(),
             buffer: None,
             servers: Vec::new(),
             memory_bytes: None,
             memory_limit_bytes: None,
+            configuration: None,
             script_memory_bytes: None,
             ruby: None,
             ruby_plugins: Vec::new(),
@@ -267,6 +290,42 @@ pub struct PartitionReport {
     /// The number of messages not yet delivered or saved. `None` until a broker has reported the end offset.
     pub lag: Option<u64>,
     pub is_paused: bool,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct SenderReport {
+    /// `None` for the sum of the senders beyond the limit.
+    pub address: Option<IpAddr>,
+    /// The name in its last handshake, which is not verified.
+    pub hostname: Option<String>,
+    pub events: u64,
+    /// The average of the last four to five minutes.
+    pub events_per_second: f64,
+    /// The time since its last event.
+    pub silent_seconds: u64,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct HeldRecordReport {
+    /// The log's path in a source, and the tag in a filter.
+    pub origin: String,
+    pub lines: u64,
+    pub bytes: u64,
+    /// The time since its last line.
+    pub idle_seconds: u64,
+    /// What will release it, such as `the next record starts`.
+    pub until: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct ConfigurationReport {
+    pub hash: String,
+    /// In seconds since 1970.
+    pub loaded_at: u64,
+    pub age_seconds: u64,
+    pub reload_failures: u64,
+    /// The last reload, if it failed.
+    pub failed_reload: Option<Problem>,
 }
 
 #[derive(Default, Deserialize, Serialize)]

@@ -62,7 +62,7 @@ fn the_log_has_levels_for_each_plugin_and_rotates() {
     wait_until("the source logs", || !agent.read("log/a.log").is_empty());
     let line: serde_json::Value = serde_json::from_slice(&agent.read("log/a.log")).unwrap();
     assert_eq!([&line["level"], &line["message"]], ["info", "[in] following tail of in.log"]);
-    wait_until("the start is over", || agent.command(&["status"]).0);
+    wait_until("the start is over", || agent.command(&["status", "--ping"]).0);
     for _ in 0..4 {
         agent.append("in.log", "x".repeat(3000) + "\n");
         wait_until("the line is printed", || agent.report("in")["files"][0]["lag_bytes"] == 0);

@@ -15,6 +15,7 @@ mod pace;
 mod pending;
 pub mod ruby_process;
 pub mod sample;
+mod senders;
 mod socket;
 mod storage;
 pub mod syslog;

@@ -1,9 +1,12 @@
 //! The agent's own metrics: its event counters, and the state of its files, buffers and servers.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use super::labels::joined;
 use super::{Kind, Page};
 use crate::metrics::Count;
-use crate::metrics::report::{Category, Report, RubyReport};
+use crate::metrics::dead_letters::DeadLetterReason;
+use crate::metrics::report::{Category, ConfigurationReport, Report, RubyReport};
 
 pub fn collect(reports: &[Report], page: &mut Page) {
     let version = joined("", &[("version", env!("CARGO_PKG_VERSION"))]);
@@ -11,7 +14,15 @@ pub fn collect(reports: &[Report], page: &mut Page) {
     if let Some(ruby) = reports.iter().find_map(|report| report.ruby.as_ref()) {
         collect_ruby(ruby, page);
     }
+    // The port of a further worker has no reports, and must not repeat the series of the first.
+    if !reports.is_empty() {
+        collect_dead_letters(reports, page);
+    }
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     for report in reports {
+        if let Some(configuration) = &report.configuration {
+            collect_configuration(configuration, page);
+        }
         if let Some(limit) = report.memory_limit_bytes {
             let help = "The budget for the events that all plugins hold in memory.";
             page.family("tailfwd_memory_limit_bytes", Kind::Gauge, help).add("", "", limit as f64);
@@ -60,6 +71,14 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             let labels = [("topic", &*partition.topic), ("partition", &*partition.partition.to_string())];
             add("partition_lag", "Messages of a Kafka partition that are not safe yet.", &labels, lag);
         }
+        for sender in &report.senders {
+            // The host name is no label: a sender chooses it, and could make a new series with each connection.
+            let address = sender.address.map_or_else(|| "other".into(), |address| address.to_string());
+            let labels = [("sender", &*address)];
+            add("sender_events_total", "Events that a sender has sent.", &labels, sender.events);
+            let heard_at = now.saturating_sub(sender.silent_seconds);
+            add("sender_last_event_timestamp_seconds", "When a sender's last event arrived.", &labels, heard_at);
+        }
         if let Some(buffer) = &report.buffer {
             add("buffer_events", "Events in a buffer.", &[], report.get(Count::Buffered));
             add("buffer_bytes", "Bytes in a buffer.", &[], buffer.bytes);
@@ -72,6 +91,40 @@ pub fn collect(reports: &[Report], page: &mut Page) {
             let help = "1 if a server took the last chunk or heartbeat.";
             add("server_up", help, &[("server", &server.name)], is_up.into());
         }
+    }
+}
+
+/// Every reason has its series, so that an alert can tell no dead letters from no agent.
+fn collect_dead_letters(reports: &[Report], page: &mut Page) {
+    for reason in DeadLetterReason::ALL {
+        let groups = reports.iter().flat_map(|report| &report.dead_letters).filter(|group| group.reason == reason);
+        let events: u64 = groups.clone().map(|group| group.events).sum();
+        let bytes: u64 = groups.clone().map(|group| group.bytes).sum();
+        let age = groups.map(|group| group.age_seconds).max().unwrap_or(0);
+        let labels = joined("", &[("reason", reason.name())]);
+        let metrics = [
+            ("events", "Events that are kept as dead letters.", events),
+            ("bytes", "The size of the dead letters.", bytes),
+            ("age_seconds", "The age of the oldest dead letter.", age),
+        ];
+        for (name, help, value) in metrics {
+            page.family(&format!("tailfwd_dead_letter_{name}"), Kind::Gauge, help).add("", &labels, value as f64);
+        }
+    }
+}
+
+fn collect_configuration(configuration: &ConfigurationReport, page: &mut Page) {
+    let &ConfigurationReport { loaded_at, reload_failures, .. } = configuration;
+    let hash = joined("", &[("hash", &configuration.hash)]);
+    let is_successful = configuration.failed_reload.is_none().into();
+    let metrics = [
+        ("info", Kind::Gauge, "The hash of the configuration in use.", &*hash, 1),
+        ("loaded_timestamp_seconds", Kind::Gauge, "When the configuration in use was loaded.", "", loaded_at),
+        ("last_reload_successful", Kind::Gauge, "0 from a failed reload until one succeeds.", "", is_successful),
+        ("reload_failures_total", Kind::Counter, "Reloads that have failed.", "", reload_failures),
+    ];
+    for (name, kind, help, labels, value) in metrics {
+        page.family(&format!("tailfwd_config_{name}"), kind, help).add("", labels, value as f64);
     }
 }
 
@@ -93,7 +146,40 @@ fn collect_ruby(ruby: &RubyReport, page: &mut Page) {
 mod tests {
     use super::*;
     use crate::metrics::Meter;
+    use crate::metrics::dead_letters::DeadLetterReport;
     use crate::metrics::report::{About, RubyPluginReport};
+
+    const ALERTS: &str = include_str!("../../../packaging/prometheus/alerts.yml");
+
+    #[test]
+    fn dead_letters_are_summed_by_reason_and_every_reason_has_a_series() {
+        let mut report = Meter::new(About::internal("rejected"), None, Default::default()).report();
+        for (origin, events, age_seconds) in [("a", 3, 60), ("b", 4, 20)] {
+            let reason = DeadLetterReason::Refused;
+            let origin = origin.into();
+            report.dead_letters.push(DeadLetterReport { reason, origin, chunks: 1, events, bytes: 100, age_seconds });
+        }
+        let mut page = Page::default();
+        collect(&[report], &mut page);
+        let text = page.into_text();
+        let series = text.lines().filter_map(|line| line.strip_prefix("tailfwd_dead_letter_"));
+        let (zeros, others): (Vec<_>, Vec<_>) = series.partition(|line| line.ends_with(" 0.0"));
+        let expected = [
+            r#"age_seconds{reason="refused"} 60.0"#,
+            r#"bytes{reason="refused"} 200.0"#,
+            r#"events{reason="refused"} 7.0"#,
+        ];
+        assert_eq!(others, expected);
+        assert_eq!(zeros.len(), 3 * (DeadLetterReason::ALL.len() - 1));
+    }
+
+    #[test]
+    fn the_alert_and_the_dashboard_name_the_reasons_of_undelivered_events() {
+        let undelivered = DeadLetterReason::ALL.into_iter().filter(|reason| reason.is_undelivered());
+        let reasons = Vec::from_iter(undelivered.map(DeadLetterReason::name)).join("|");
+        assert!(ALERTS.contains(&format!("tailfwd_dead_letter_events{{reason=~\"{reasons}\"}}")));
+        assert!(include_str!("../../../packaging/prometheus/dashboard.json").contains(&format!("\"{reasons}\\")));
+    }
 
     #[test]
     fn the_ruby_process_has_one_series_and_each_of_its_plugins_another() {
@@ -123,7 +209,7 @@ mod tests {
             Vec::from_iter(scrape(true).lines().filter_map(|line| line.strip_prefix("tailfwd_ruby_"))),
             expected
         );
-        let words = include_str!("../../../packaging/prometheus/alerts.yml").split([' ', '(', '[']);
+        let words = ALERTS.split([' ', '(', '[']);
         let mut in_alerts = words.filter(|word| word.starts_with("tailfwd_ruby_"));
         assert_eq!(in_alerts.find(|name| !scrape(true).contains(&format!("# TYPE {name} "))), None);
         assert!(!scrape(false).contains("ruby"));

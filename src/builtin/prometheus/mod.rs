@@ -4,6 +4,7 @@ mod agent;
 pub mod instrument;
 pub mod labels;
 mod page;
+mod process;
 
 use std::sync::{Arc, Weak};
 
@@ -39,6 +40,7 @@ impl Collectors {
         let mut page = Page::default();
         let collectors = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
         agent::collect(reports, &mut page);
+        process::collect(&mut page);
         collectors.iter().for_each(|collector| collector.collect(reports, &mut page));
         page.into_text()
     }

@@ -90,7 +90,9 @@ fn the_image_runs_the_main_job_and_follows_its_config_map() {
     container.files.append(LOG, "3\n");
     assert_eq!(sink.wait_for(4)[3].tag, "second");
     output_of(&mut container.entry_point(&["check".into()]));
-    output_of(&mut container.entry_point(&["status", "-c", "/fluentd/etc/image-test.conf"].map(String::from)));
+    output_of(
+        &mut container.entry_point(&["status", "--ping", "-c", "/fluentd/etc/image-test.conf"].map(String::from)),
+    );
 
     assert_eq!(container.stop(), Some(0));
     container.files.append(LOG, "4\n");

@@ -21,6 +21,7 @@ use async_trait::async_trait;
 pub use self::params::Params;
 use self::receiver::ForwardReceiver;
 use self::security::Security;
+use crate::builtin::input::senders::sender_table;
 use crate::builtin::input::socket::{self, Listener, cannot_listen};
 use crate::config;
 use crate::net::forward::HEARTBEAT;
@@ -49,7 +50,14 @@ impl Plugin for Params {
         }
         let listen = socket::listen(setup, &self.bind, self.port, self.max_connections, self.stall_timeout.0);
         let listen = Listen { backlog: self.backlog, tls, ..listen };
-        let receiver = ForwardReceiver::new(self, security, setup.emitter()?, listen.budget.clone(), setup);
+        let receiver = ForwardReceiver::new(
+            self,
+            security,
+            Some(sender_table(setup)),
+            setup.emitter()?,
+            listen.budget.clone(),
+            setup,
+        );
         Ok(Forward { receiver, listen }.into_input())
     }
 }

@@ -13,6 +13,7 @@ use super::security::Security;
 use crate::builtin::input::admission::{Admission, Admitted};
 use crate::builtin::input::socket::{SenderFields, SenderLookup};
 use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
+use crate::metrics::senders::{ClaimedHostname, SenderTable};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::net::ReadBudget;
 use crate::net::forward::{Collector, PIECE_SIZE};
@@ -32,6 +33,8 @@ pub struct ForwardReceiver {
     pub counters: Counters,
     pub senders: SenderLookup,
     pub resends: Resends,
+    /// `None` on a Unix socket, whose senders have no address.
+    sender_table: Option<Arc<SenderTable>>,
     emitter: Emitter,
     cpu: Arc<CpuPool>,
     dead_letters: DeadLetters,
@@ -42,6 +45,7 @@ pub struct ForwardReceiver {
 /// The sender on one connection.
 pub struct Peer {
     pub address: IpAddr,
+    pub hostname: Option<ClaimedHostname>,
     pub detector: ResendDetector,
     /// Looked up when the first bytes arrive, so that heartbeats, which send none, cause no lookup.
     pub fields: Option<SenderFields>,
@@ -60,6 +64,7 @@ impl ForwardReceiver {
     pub fn new(
         params: Params,
         security: Option<Security>,
+        sender_table: Option<Arc<SenderTable>>,
         emitter: Emitter,
         budget: Arc<ReadBudget>,
         setup: &Setup<'_>,
@@ -75,6 +80,7 @@ impl ForwardReceiver {
             decompressors: Mutex::default(),
             params,
             security,
+            sender_table,
             budget,
             emitter,
         })
@@ -157,6 +163,9 @@ impl ForwardReceiver {
         }
         let count = entries.count();
         let bytes = entries.bytes().len();
+        if let Some(table) = &self.sender_table {
+            table.add(address, peer.hostname.as_ref(), count);
+        }
         let batch = Batch { tag: tag.clone(), entries, receipt: receipt.split() };
         if peer.has_closed_without_room && self.admission.is_full(tag) {
             self.counters.add(Count::Overflow, count);

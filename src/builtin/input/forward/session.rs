@@ -12,6 +12,7 @@ use super::large::LargeMessage;
 use super::reader::{MessageReader, Work};
 use super::receiver::{ForwardReceiver, Peer};
 use crate::event::{Block, Outcome, Raw};
+use crate::metrics::senders::ClaimedHostname;
 use crate::net::forward::{Outline, PIECE_SIZE};
 use crate::net::{self, Connection, Eviction, Waited};
 
@@ -50,6 +51,7 @@ impl Session {
         let address = connection.peer.ip();
         let peer = Peer {
             address,
+            hostname: ClaimedHostname::new(&name),
             detector: receiver.resends.connect(address, &name),
             fields: None,
             has_closed_without_room: false,

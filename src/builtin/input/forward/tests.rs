@@ -147,7 +147,7 @@ async fn a_read_that_decompresses_to_much_is_emitted_in_parts() {
         let setup = &Setup::new(section.untracked(), rig);
         let listen = socket::listen(setup, "127.0.0.1", port, socket::max_connections(), TIMEOUT);
         let receiver =
-            ForwardReceiver::new(Params::default(), None, Arc::new(Sizes(sender)), listen.budget.clone(), setup);
+            ForwardReceiver::new(Params::default(), None, None, Arc::new(Sizes(sender)), listen.budget.clone(), setup);
         Forward { receiver, listen }.into_input()
     });
     let mut compressed = Vec::new();

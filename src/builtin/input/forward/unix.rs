@@ -59,7 +59,7 @@ impl Plugin for Params {
             budget: socket::read_budget(setup),
         };
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };
-        let receiver = ForwardReceiver::new(params, None, setup.emitter()?, listen.budget.clone(), setup);
+        let receiver = ForwardReceiver::new(params, None, None, setup.emitter()?, listen.budget.clone(), setup);
         Ok(Unix { listen, receiver }.into_input())
     }
 }

@@ -3,6 +3,7 @@
 //! A request that is refused emits nothing. Once its first piece is emitted, it waits for room however long that takes,
 //! since an error would make the client send that piece again.
 
+use std::net::IpAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +19,10 @@ use super::pieces::{Piece, RequestEvents, SMALL_EVENTS};
 use super::storage::{MAX_IN_MEMORY, Storage};
 use super::window::Allowance;
 use crate::builtin::input::admission::{Admission, Admitted};
+use crate::builtin::input::senders::sender_table;
 use crate::config::{self, Size};
 use crate::event::{Batch, Block, Claim, Guarantee, Outcome, Receipt, Tag};
+use crate::metrics::senders::SenderTable;
 use crate::plugin::{DeadLetters, Emitter, Pressure, READY_POLL_INTERVAL, Setup};
 use crate::resources::Forks;
 
@@ -57,6 +60,7 @@ pub struct Intake {
     emitter: Emitter,
     rejects: Emitter,
     dead_letters: DeadLetters,
+    sender_table: Arc<SenderTable>,
     is_stopping: watch::Sender<bool>,
 }
 
@@ -79,6 +83,7 @@ impl Intake {
             emitter,
             rejects: setup.rejects(),
             dead_letters: setup.dead_letters(),
+            sender_table: sender_table(setup),
             is_stopping: watch::Sender::default(),
         })
     }
@@ -88,14 +93,22 @@ impl Intake {
     }
 
     /// Succeeds only once the events are safe. `added` is an encoded map of fields for every record.
-    pub async fn take(&self, tag: &Tag, head: &Parts, body: Incoming, added: Option<Vec<u8>>) -> Result<(), HttpError> {
-        let claim = self.receive_and_emit(tag, head, body, added).await?;
+    pub async fn take(
+        &self,
+        peer: IpAddr,
+        tag: &Tag,
+        head: &Parts,
+        body: Incoming,
+        added: Option<Vec<u8>>,
+    ) -> Result<(), HttpError> {
+        let claim = self.receive_and_emit(peer, tag, head, body, added).await?;
         let failed = || HttpError::internal("the events could not be buffered");
         if claim.wait().await == Outcome::Settled { Ok(()) } else { Err(failed()) }
     }
 
     async fn receive_and_emit(
         &self,
+        peer: IpAddr,
         tag: &Tag,
         head: &Parts,
         body: Incoming,
@@ -111,7 +124,8 @@ impl Intake {
         }
         let events = events?;
         let _permit = permit.filter(|_| events.is_oversize);
-        self.emit(tag, events).await
+        let count = events.count;
+        self.emit(tag, events).await.inspect(|_| self.sender_table.add(peer, None, count))
     }
 
     /// How much time and memory a request needs shows only while it is decoded. So an attempt that outgrows its

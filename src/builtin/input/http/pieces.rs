@@ -64,6 +64,8 @@ impl Amendment {
 /// All events of one request.
 pub struct RequestEvents {
     pub pieces: Vec<Piece>,
+    /// The number of valid events.
+    pub count: usize,
     pub bad_input: BadInput,
     /// The error of the first item that is not a valid record.
     pub first_error: Option<String>,
@@ -128,6 +130,7 @@ impl<'a> PieceWriter<'a> {
     ) -> Self {
         let events = RequestEvents {
             pieces: Vec::new(),
+            count: 0,
             bad_input: BadInput::default(),
             first_error: None,
             is_oversize: false,
@@ -206,7 +209,7 @@ impl<'a> PieceWriter<'a> {
         if let (0, Some(flaw)) = (self.count, &self.events.first_error) {
             return Err(HttpError::bad_request(flaw).into());
         }
-        Ok(RequestEvents { spool: self.spool.map(Arc::new), ..self.events })
+        Ok(RequestEvents { count: self.count, spool: self.spool.map(Arc::new), ..self.events })
     }
 
     fn amended_size(&self, entries: &Entries) -> usize {

@@ -105,7 +105,7 @@ impl HttpReceiver {
         }
         let tag = self.tag_for(head.uri.path());
         let added = added::fields(&self.params, head, peer);
-        self.intake.take(&tag, head, body, added).await
+        self.intake.take(peer, &tag, head, body, added).await
     }
 
     fn tag_for(&self, path: &str) -> Tag {

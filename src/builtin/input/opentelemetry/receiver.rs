@@ -38,9 +38,9 @@ impl OtlpReceiver {
         Ok(Self { tags, intake: Intake::new(Box::new(OtlpDecoder), limits, ROOM_TIMEOUT, setup)? })
     }
 
-    async fn take(&self, head: &Parts, body: Incoming) -> Result<Response, HttpError> {
+    async fn take(&self, head: &Parts, body: Incoming, peer: IpAddr) -> Result<Response, HttpError> {
         let (signal, encoding) = content_of(head)?;
-        self.intake.take(&self.tags[signal as usize], head, body, None).await?;
+        self.intake.take(peer, &self.tags[signal as usize], head, body, None).await?;
         Ok(response(StatusCode::OK, encoding.content_type(), if encoding == Encoding::Json { "{}" } else { "" }))
     }
 }
@@ -52,7 +52,7 @@ impl Receiver for OtlpReceiver {
 
     async fn answer(self: Arc<Self>, request: Request, peer: IpAddr) -> Response {
         let (head, body) = request.into_parts();
-        self.take(&head, body).await.unwrap_or_else(|error| refuse(error, &head, peer))
+        self.take(&head, body, peer).await.unwrap_or_else(|error| refuse(error, &head, peer))
     }
 }
 

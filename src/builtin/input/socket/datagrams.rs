@@ -28,6 +28,9 @@ impl Datagrams {
         let mut burst = Burst::default();
         let mut senders = Vec::new();
         while inbox.read(&mut burst).await {
+            // A load balancer checks health with empty datagrams.
+            let heard = burst.iter().filter(|(bytes, _)| !bytes.trim_ascii().is_empty());
+            self.processor.sender_table.add_each(heard.map(|(_, peer)| peer));
             senders.clear();
             if self.processor.senders.is_enabled() {
                 let deadline = Instant::now() + LOOKUP_TIMEOUT;

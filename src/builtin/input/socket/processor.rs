@@ -10,9 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{SenderFields, SenderLookup};
 use crate::builtin::input::admission::Admission;
+use crate::builtin::input::senders::sender_table;
 use crate::config;
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Counters;
+use crate::metrics::senders::SenderTable;
 use crate::plugin::{BadInput, DeadLetters, Emitter, OVERFLOW, Parsed, Pressure, READY_POLL_INTERVAL, Setup};
 use crate::resources::{Account, Forks, blocking};
 
@@ -40,6 +42,7 @@ pub type Message<'a> = (Text<'a>, &'a SenderFields);
 pub struct MessageProcessor {
     pub(super) tag: Tag,
     pub(super) senders: SenderLookup,
+    pub(super) sender_table: Arc<SenderTable>,
     pub(super) admission: Admission,
     pub(super) memory: Arc<Account>,
     pub(super) counters: Counters,
@@ -66,6 +69,7 @@ impl MessageProcessor {
         Ok(Self {
             tag: tag.into(),
             senders,
+            sender_table: sender_table(setup),
             admission: Admission::new(emitter.clone(), interpreters.is_serial(), setup),
             memory: setup.memory_account(),
             counters: setup.counters(),

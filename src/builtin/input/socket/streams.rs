@@ -74,6 +74,9 @@ impl Streams {
                 sender = processor.senders.find(peer, Instant::now() + LOOKUP_TIMEOUT).await;
             }
             let (ranges, mut too_long) = self.sort_frames(frames, buffer, peer);
+            // Some clients send empty lines to keep their connection open.
+            let heard = ranges.iter().filter(|&range| !buffer[range.clone()].trim_ascii().is_empty()).count();
+            processor.sender_table.add(peer, None, heard);
             let end = ranges.last().map_or(0, |last| last.end);
             let whole = Text::new(&buffer[..end]);
             let messages = Vec::from_iter(ranges.into_iter().map(|range| (whole.slice(range), &sender)));

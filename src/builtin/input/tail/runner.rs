@@ -66,14 +66,19 @@ impl Input for TailInput {
         let wakeups = Arc::clone(&self.wakeups);
         self.meter.add_probe(move |report| {
             let (reply, answer) = mpsc::sync_channel(1);
-            let _ = commands.upgrade().map(|commands| commands.send(Command::Report(reply)));
+            // A source that a reload has replaced is listed until the new pipeline has started. That is no problem.
+            if commands.upgrade().map(|commands| commands.send(Command::Report(reply))).is_none() {
+                report.is_behind = true;
+                return;
+            }
             wakeups.wake(None);
             let progress = answer.recv_timeout(REPORT_TIMEOUT).unwrap_or_else(|_| SourceProgress {
-                files: Vec::new(),
                 troubles: vec!["its thread does not respond".into()],
                 is_behind: true,
+                ..SourceProgress::default()
             });
             report.files = progress.files;
+            report.held_records = progress.held_records;
             report.troubles.extend(progress.troubles);
             report.is_behind = progress.is_behind;
         });

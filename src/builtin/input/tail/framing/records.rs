@@ -35,6 +35,14 @@ impl PartialRecord {
         self.text.is_empty()
     }
 
+    pub fn line_count(&self) -> usize {
+        self.lines
+    }
+
+    pub fn length(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn memory(&self) -> usize {
         self.text.capacity()
     }

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::batcher::Batcher;
 use super::stream::Stream;
+use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::lineage::GenerationState;
 use crate::builtin::input::tail::problems::Problems;
 use crate::disk::Disk;
-use crate::metrics::report::FileReport;
+use crate::metrics::report::{FileReport, HeldRecordReport, span};
 
 #[derive(Clone, Default)]
 pub struct SourceProgress {
     pub files: Vec<FileReport>,
+    pub held_records: Vec<HeldRecordReport>,
     pub troubles: Vec<String>,
     pub is_behind: bool,
 }
@@ -35,7 +38,29 @@ impl SourceProgress {
         let named = |(path, file): (&Path, FileReport)| FileReport { path: path.display().to_string(), ..file };
         let mut files = Vec::from_iter(files.into_iter().map(named));
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Self { files, troubles: Vec::new(), is_behind }
+        Self { files, is_behind, ..Self::default() }
+    }
+
+    pub fn add_held_records(&mut self, stream: &Stream, batcher: &Batcher, env: &TailEnv) {
+        let partials = stream.lineage.generations.iter().map(|generation| &generation.partial);
+        for partial in partials.filter(|partial| !partial.is_empty()) {
+            let idle = env.now.uptime.saturating_sub(partial.extended_at);
+            let until = match env.params.multiline_flush_interval {
+                _ if !batcher.framer.is_partial_parsable() => "a further line makes it match the format".into(),
+                Some(interval) => {
+                    let left = span(interval.0.saturating_sub(idle).as_secs_f64().ceil() as u64);
+                    format!("the next record starts or multiline_flush_interval ends in {left}")
+                }
+                None => "the next record starts, since multiline_flush_interval is not set".into(),
+            };
+            self.held_records.push(HeldRecordReport {
+                origin: stream.lineage.path.display().to_string(),
+                lines: partial.line_count() as u64,
+                bytes: partial.length() as u64,
+                idle_seconds: idle.as_secs(),
+                until,
+            });
+        }
     }
 }
 

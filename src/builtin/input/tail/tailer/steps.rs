@@ -40,6 +40,9 @@ impl Tailer {
 
     pub fn progress(&mut self) -> SourceProgress {
         let mut progress = SourceProgress::of(self.scheduler.streams(), &*self.env.disk, &self.problems);
+        self.scheduler
+            .streams()
+            .for_each(|stream| progress.add_held_records(stream, &self.scheduler.batcher, &self.env));
         progress.troubles = self.scanner.selection.warnings(&*self.env.disk, !progress.files.is_empty());
         progress.troubles.extend(self.scanner.last_scan.errors.clone());
         progress.troubles.extend((!self.scheduler.batcher.framer.is_ready()).then(|| "the parser is not ready".into()));

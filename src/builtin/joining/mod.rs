@@ -30,6 +30,7 @@ use self::stream::LineStream;
 pub use self::stream::{MAX_BYTES_BETWEEN_LINES, MAX_RECORD_BYTES};
 pub use self::unread_logs::{UnreadEntry, UnreadLogs};
 use crate::event::{Batch, Entries, EventTime, Guarantee, Receipt, Record, Tag};
+use crate::metrics::report::{HeldRecordReport, span};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
     Checkpoint, Emitter, Filter, Filtered, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Snapshot, text_of,
@@ -77,6 +78,10 @@ impl<G: Grouping> Joining<G> {
         };
         let starts_over = setup.handover().starts_over.clone();
         let joining = Self { streams: Arc::new(Mutex::new(streams)), checkpoint, starts_over };
+        let probed = Arc::downgrade(&joining.streams);
+        setup.meter().add_probe(move |report| {
+            report.held_records = probed.upgrade().map(|streams| streams.lock().held_records()).unwrap_or_default();
+        });
         if setup.environment().purpose == Purpose::Run {
             setup.add_service(Arc::new(joining.clone()));
         }
@@ -238,6 +243,31 @@ impl<G: Grouping> Streams<G> {
         self.evict(out);
         self.memory.set(self.held_bytes);
         out.answer_for(finished);
+    }
+
+    fn held_records(&self) -> Vec<HeldRecordReport> {
+        let now = Instant::now();
+        let JoinSettings { timeout, has_open_end, .. } = self.settings;
+        let end = if has_open_end { "the next record starts" } else { "its last line arrives" };
+        let report = |stream: &LineStream<G::State>| {
+            let idle = now.duration_since(stream.last_line_at);
+            let until = if timeout.is_zero() {
+                format!("{end}, since there is no timeout")
+            } else {
+                format!(
+                    "{end} or its timeout ends in {}",
+                    span(timeout.saturating_sub(idle).as_secs_f64().ceil() as u64)
+                )
+            };
+            HeldRecordReport {
+                origin: stream.tag.to_string(),
+                lines: stream.pending.line_count() as u64,
+                bytes: stream.pending.text_length() as u64,
+                idle_seconds: idle.as_secs(),
+                until,
+            }
+        };
+        self.streams.values().filter(|stream| stream.has_unsent_lines()).map(report).collect()
     }
 
     /// The `finished` batches end inside a record. If the current batch ends inside another, the log's position would

@@ -85,6 +85,10 @@ impl PendingRecord {
         self.lines.len()
     }
 
+    pub fn text_length(&self) -> usize {
+        self.text.len()
+    }
+
     /// The memory in use, which grows with empty lines too.
     pub fn size(&self) -> usize {
         self.first.len() + self.text.len() + size_of_val(self.lines.as_slice())

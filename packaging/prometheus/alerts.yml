@@ -35,16 +35,34 @@ groups:
         expr: increase(tailfwd_lost_bytes_total[15m]) > 0
         labels: {severity: critical}
         annotations: {summary: "Logs of {{ $labels.plugin_id }} vanished before they were read"}
+      # Input that does not parse is everyday noise on many hosts.
       - alert: TailfwdEventsDropped
-        expr: increase(tailfwd_dropped_events_total[15m]) > 0
+        expr: increase(tailfwd_dropped_events_total{reason!~"unparsed|too_long|invalid"}[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.plugin_id }} drops events as {{ $labels.reason }}"}
       - alert: TailfwdEventsSetAside
-        expr: >-
-          increase(tailfwd_events_total{step="set_aside"}[15m]) > 0
-          or increase(tailfwd_events_total{plugin_id="rejected", step="received"}[15m]) > 0
+        expr: increase(tailfwd_events_total{step="set_aside"}[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "Events become dead letters in {{ $labels.plugin_id }}; see tailfwd buffer ls"}
+      # It fires until the dead letters are replayed or purged.
+      - alert: TailfwdDeadLettersUndelivered
+        expr: tailfwd_dead_letter_events{reason=~"out_of_retries|refused|removed|damaged|overflow"} > 0
+        labels: {severity: critical}
+        annotations: {summary: "Undelivered events are kept as dead letters ({{ $labels.reason }}); see tailfwd status"}
+      - alert: TailfwdReloadFailed
+        expr: tailfwd_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A reload failed, so the old configuration is in use; see tailfwd status"}
+      # A sender that has moved to another aggregator of the job is not silent. An aggregator forgets its senders at
+      # a restart, so the rule looks back. The clients of the other inputs often come and go.
+      - alert: TailfwdSenderSilent
+        expr: >-
+          time() - max by (job, sender) (max_over_time(
+            tailfwd_sender_last_event_timestamp_seconds{type=~"forward|syslog", sender!="other"}[6h]
+          )) > 3600
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.sender }} has sent no events for an hour"}
       - alert: TailfwdRubyPluginDown
         expr: tailfwd_ruby_plugin_up == 0
         for: 5m

@@ -75,25 +75,69 @@ tests:
             exp_annotations: {summary: "Logs of a vanished before they were read"}
   - interval: 1m
     input_series:
-      - {series: 'tailfwd_dropped_events_total{plugin_id="a", reason="unparsed"}', values: 0x5 9x30}
+      - {series: 'tailfwd_dropped_events_total{plugin_id="a", reason="unparsed"}', values: 0+9x30}
+      - {series: 'tailfwd_dropped_events_total{plugin_id="a", reason="overflow"}', values: 0x5 9x30}
     alert_rule_test:
       - {alertname: TailfwdEventsDropped, eval_time: 5m}
       - alertname: TailfwdEventsDropped
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, plugin_id: a, reason: unparsed}
-            exp_annotations: {summary: "a drops events as unparsed"}
+          - exp_labels: {severity: warning, plugin_id: a, reason: overflow}
+            exp_annotations: {summary: "a drops events as overflow"}
   - interval: 1m
     input_series:
       - {series: 'tailfwd_events_total{plugin_id="a", step="received"}', values: 0+9x30}
-      - {series: 'tailfwd_events_total{plugin_id="rejected", step="received"}', values: 0x5 9x30}
+      - {series: 'tailfwd_events_total{plugin_id="rejected", step="received"}', values: 0+9x30}
+      - {series: 'tailfwd_events_total{plugin_id="a", step="set_aside"}', values: 0x5 9x30}
     alert_rule_test:
       - {alertname: TailfwdEventsSetAside, eval_time: 5m}
       - alertname: TailfwdEventsSetAside
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, plugin_id: rejected, step: received}
-            exp_annotations: {summary: "Events become dead letters in rejected; see tailfwd buffer ls"}
+          - exp_labels: {severity: warning, plugin_id: a, step: set_aside}
+            exp_annotations: {summary: "Events become dead letters in a; see tailfwd buffer ls"}
+  - interval: 1h
+    input_series:
+      - {series: 'tailfwd_dead_letter_events{reason="unparsed"}', values: 9x50}
+      - {series: 'tailfwd_dead_letter_events{reason="out_of_retries"}', values: 0 4400x48 0}
+    alert_rule_test:
+      - {alertname: TailfwdDeadLettersUndelivered, eval_time: 50h}
+      - alertname: TailfwdDeadLettersUndelivered
+        eval_time: 49h
+        exp_alerts:
+          - exp_labels: {severity: critical, reason: out_of_retries}
+            exp_annotations:
+              summary: "Undelivered events are kept as dead letters (out_of_retries); see tailfwd status"
+  - interval: 1m
+    input_series:
+      - {series: tailfwd_config_last_reload_successful, values: 1 0x30}
+    alert_rule_test:
+      - {alertname: TailfwdReloadFailed, eval_time: 5m}
+      - alertname: TailfwdReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "A reload failed, so the old configuration is in use; see tailfwd status"}
+  # `gone` is forgotten at a restart of its aggregator, and `moved` goes on sending to another one.
+  - interval: 1m
+    input_series:
+      - series: 'tailfwd_sender_last_event_timestamp_seconds{job="j", instance="a", type="forward", sender="gone"}'
+        values: 0x10 stale
+      - series: 'tailfwd_sender_last_event_timestamp_seconds{job="j", instance="a", type="forward", sender="moved"}'
+        values: 0x70
+      - series: 'tailfwd_sender_last_event_timestamp_seconds{job="j", instance="b", type="forward", sender="moved"}'
+        values: 0+60x70
+      - series: 'tailfwd_sender_last_event_timestamp_seconds{job="j", instance="a", type="forward", sender="other"}'
+        values: 0x70
+      - series: 'tailfwd_sender_last_event_timestamp_seconds{job="j", instance="a", type="http", sender="browser"}'
+        values: 0x70
+    alert_rule_test:
+      - {alertname: TailfwdSenderSilent, eval_time: 60m}
+      - alertname: TailfwdSenderSilent
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: j, sender: gone}
+            exp_annotations: {summary: "gone has sent no events for an hour"}
   - interval: 1m
     input_series:
       - {series: 'tailfwd_ruby_plugin_up{plugin_id="a", ruby_type="geoip"}', values: 1x5 0x30}

@@ -2,8 +2,9 @@
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::support::{Agent, Sink, forward, free_port, get, tail, wait_until};
+use crate::support::{Agent, Sink, forward, free_port, get, send_acked, tail, wait_until};
 use serde_json::{Value as Json, json};
 
 /// The counts that are not zero.
@@ -118,12 +119,16 @@ fn monitor_agent_has_fluentds_routes_and_fields() {
     agent.wait_for_log(r#"own: {"plugin_id":"out","plugin_category":"output""#);
 }
 
+/// It has read three lines from a log, and one event from a sender.
 fn instrumented(web: u16, sink: &Sink) -> Agent {
+    let relay = free_port();
     let monitors = ["monitor", "output_monitor", "tail_monitor"].map(|kind| {
         format!("<source>\n@type prometheus_{kind}\ninterval 5\n<labels>\nsite x${{worker_id}}\n</labels>\n</source>\n")
     });
     let mut agent = Agent::new(&format!(
         "{}{}<source>\n@type prometheus\nbind 127.0.0.1\nport {web}\n</source>
+         <source>\n@type forward\nbind 127.0.0.1\nport {relay}\ntag relayed\n</source>
+         <match relayed>\n@type null\n</match>
          <filter app>\n@type prometheus\n<labels>\ntag ${{tag_parts[0]}}\n</labels>
            <metric>\nname requests_total\ntype counter\ndesc Requests.\ninitialized true
              <labels>\npath $.r.path\n</labels>\n<initlabels>\npath /none\ntag app\n</initlabels>\n</metric>
@@ -136,6 +141,7 @@ fn instrumented(web: u16, sink: &Sink) -> Agent {
     agent.write("in.log", r#"{"r":{"path":"/a\"\n"},"took":0.5}|{"took":"3"}|{"took":"-"}|"#.replace('|', "\n"));
     agent.start();
     wait_until("all is safe", || agent.report("in")["files"][0]["lag_bytes"] == 0);
+    send_acked(relay, "relayed");
     agent
 }
 
@@ -163,7 +169,103 @@ fn metrics_have_the_gems_names_and_outlive_a_reload() {
     assert_eq!(get(web, "/health").0, 200);
 }
 
+#[track_caller]
+fn metric(web: u16, series: &str) -> f64 {
+    let page = get(web, "/metrics").1;
+    let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("{series} in {page}")).parse().unwrap()
+}
+
+fn unix_time() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+}
+
+#[test]
+fn the_metrics_of_the_process_agree_with_the_kernel() {
+    let web = free_port();
+    let sink = Sink::start();
+    let before = unix_time();
+    let agent = instrumented(web, &sink);
+    // The kernel gives the time of its boot in whole seconds.
+    assert!((before - 2.0..unix_time() + 2.0).contains(&metric(web, "process_start_time_seconds")));
+    let resident_kib = metric(web, "process_resident_memory_bytes") / 1024.0;
+    assert!((agent.resident_kib() as f64..1e6).contains(&resident_kib), "{resident_kib}");
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", agent.pid())).unwrap();
+    let limit = limits.split("Max open files").nth(1).unwrap().split_whitespace().next().unwrap();
+    assert_eq!(metric(web, "process_max_fds").to_string(), limit);
+    let open = || std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count() as f64;
+    wait_until("only the scrape's connection differs", || open() + 1.0 == metric(web, "process_open_fds"));
+    let cpu = metric(web, "process_cpu_seconds_total");
+    wait_until("the scrapes have cost CPU time", || metric(web, "process_cpu_seconds_total") > cpu);
+    assert_eq!(metric(web, r#"tailfwd_dead_letter_events{reason="out_of_retries"}"#), 0.0);
+}
+
+#[test]
+fn a_failed_reload_is_reported_until_one_succeeds() {
+    let web = free_port();
+    let config = |more: &str| format!("<source>\n@type prometheus\nbind 127.0.0.1\nport {web}\n</source>\n{more}");
+    let state = || {
+        let page = get(web, "/metrics").1;
+        let info = page.lines().find(|line| line.starts_with("tailfwd_config_info{")).unwrap().to_owned();
+        let figures = ["last_reload_successful", "reload_failures_total"];
+        (info, figures.map(|name| metric(web, &format!("tailfwd_config_{name}"))))
+    };
+    let mut agent = Agent::new(&config(""));
+    let before = unix_time().floor();
+    agent.start();
+    let (first, figures) = state();
+    assert_eq!(figures, [1.0, 0.0]);
+    assert!((before..unix_time()).contains(&metric(web, "tailfwd_config_loaded_timestamp_seconds")));
+
+    agent.configure(&config("<match a>\n@type nonesuch\n</match>"));
+    assert!(!agent.reload());
+    assert_eq!(state(), (first.clone(), [0.0, 1.0]));
+    let (is_fine, text) = agent.command(&["status"]);
+    let problem = text.lines().find(|line| line.starts_with("! a reload failed"));
+    assert!(!is_fine && problem.is_some_and(|line| line.contains("nonesuch")), "{text}");
+
+    agent.configure(&config("<match a>\n@type null\n</match>"));
+    assert!(agent.reload());
+    let (second, figures) = state();
+    assert!(second != first && figures == [1.0, 1.0], "{second} {figures:?}");
+    assert!(agent.command(&["status"]).0);
+}
+
+#[test]
+fn the_hash_of_a_configuration_ignores_the_host_the_layout_and_secrets() {
+    let hash = |name: &str, config: &str| {
+        let mut agent = Agent::new("");
+        agent.config_name = name.into();
+        agent.configure(config);
+        agent.start();
+        let status: Json = serde_json::from_str(&agent.command(&["status", "--json"]).1).unwrap();
+        status["configuration"]["hash"].as_str().unwrap().to_owned()
+    };
+    // The process id stands for a value that differs between hosts.
+    let config =
+        forward("a", free_port(), "<security>\nself_hostname \"h#{Process.pid}\"\nshared_key one\n</security>");
+    let first = hash("a.conf", &config);
+    assert_eq!(hash("b.conf", &format!("# A comment.\n\n{}", config.replace("key one", "key   two"))), first);
+    assert_ne!(hash("a.conf", &config.replace("retry_wait 0.1", "retry_wait 0.2")), first);
+    let yaml = "config:\n- match:\n    $tag: !fluent/s \"a#{Process.pid}\"\n    $type: null\n    $id: !fluent/s \"b#{Process.pid}\"\n";
+    assert_eq!(hash("a.yaml", yaml), hash("a.yaml", yaml));
+}
+
+const PACKAGED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus");
+
 struct Server(Child);
+
+impl Server {
+    /// A Prometheus on `port` that has the alert rules, and scrapes the agent's port `web`.
+    fn prometheus(port: u16, agent: &Agent, web: u16) -> Self {
+        let job =
+            format!("{{job_name: t, scrape_interval: 200ms, static_configs: [{{targets: ['127.0.0.1:{web}']}}]}}");
+        agent.write("prometheus.yml", format!("rule_files: [{PACKAGED}/alerts.yml]\nscrape_configs: [{job}]"));
+        let mut prometheus = Command::new("prometheus");
+        prometheus.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]);
+        Self(prometheus.arg(format!("--web.listen-address=127.0.0.1:{port}")).current_dir(agent.dir()).spawn().unwrap())
+    }
+}
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -175,7 +277,7 @@ impl Drop for Server {
 #[ignore = "needs prometheus and promtool"]
 fn a_real_prometheus_scrapes_it_and_promtool_accepts_the_metrics_and_the_alerts() {
     let ([web, port], sink) = ([free_port(), free_port()], Sink::start());
-    let (agent, rules) = (instrumented(web, &sink), concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/prometheus"));
+    let agent = instrumented(web, &sink);
     let page = get(web, "/metrics").1;
     let mut lint = Command::new("promtool")
         .args(["check", "metrics"])
@@ -193,27 +295,84 @@ fn a_real_prometheus_scrapes_it_and_promtool_accepts_the_metrics_and_the_alerts(
     assert!(
         Command::new("promtool")
             .args(["test", "rules", "alerts_test.yml"])
-            .current_dir(rules)
+            .current_dir(PACKAGED)
             .status()
             .unwrap()
             .success()
     );
-    let alerts = std::fs::read_to_string(format!("{rules}/alerts.yml")).unwrap();
+    let alerts = std::fs::read_to_string(format!("{PACKAGED}/alerts.yml")).unwrap();
     let mut used = alerts.split(|c: char| c != '_' && !c.is_alphabetic()).filter(|word| word.starts_with("tailfwd_"));
     // This agent has no Ruby plugins. A unit test of the page looks for their metrics.
-    assert_eq!(used.find(|name| !name.starts_with("tailfwd_ruby_") && !page.contains(&format!("\n{name}{{"))), None);
-
-    let job = format!("{{job_name: t, scrape_interval: 200ms, static_configs: [{{targets: ['127.0.0.1:{web}']}}]}}");
-    agent.write("prometheus.yml", format!("rule_files: [{rules}/alerts.yml]\nscrape_configs: [{job}]"));
-    let flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"];
-    let mut prometheus = Command::new("prometheus");
-    let _server = Server(
-        prometheus
-            .args(flags)
-            .arg(format!("--web.listen-address=127.0.0.1:{port}"))
-            .current_dir(agent.dir())
-            .spawn()
-            .unwrap(),
+    assert_eq!(
+        used.find(|name| !name.starts_with("tailfwd_ruby_") && !page.contains(&format!("# TYPE {name} "))),
+        None
     );
+
+    let _server = Server::prometheus(port, &agent, web);
     wait_until("it has scraped", || get(port, "/api/v1/query?query=sum(requests_total)").1.contains(",\"3\"]"));
+}
+
+/// The `data` of an answer of Prometheus's API, or null while it is starting.
+#[track_caller]
+fn ask_prometheus(port: u16, path: &str, parameters: &[(&str, &str)]) -> Json {
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
+    match get(port, &format!("/api/v1/{path}?{query}")) {
+        (0 | 503, _) => Json::Null,
+        (200, body) => serde_json::from_str::<Json>(&body).unwrap()["data"].take(),
+        (status, body) => panic!("{status} for {parameters:?}: {body}"),
+    }
+}
+
+/// The values of `expr`, at any depth, since a collapsed row has its panels inside it.
+fn expressions(json: &Json) -> Vec<&str> {
+    match json {
+        Json::Array(items) => items.iter().flat_map(expressions).collect(),
+        Json::Object(fields) => {
+            json["expr"].as_str().into_iter().chain(fields.values().flat_map(expressions)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+#[ignore = "needs prometheus"]
+fn each_query_of_the_dashboard_returns_data_from_a_real_prometheus() {
+    let web = free_port();
+    let port = free_port();
+    let sink = Sink::start();
+    let agent = instrumented(web, &sink);
+    let _server = Server::prometheus(port, &agent, web);
+    let dashboard: Json =
+        serde_json::from_slice(&std::fs::read(format!("{PACKAGED}/dashboard.json")).unwrap()).unwrap();
+
+    // Each variable gets the values that its own query returns, as with "All" in Grafana.
+    let mut variables = vec![("$__rate_interval".to_owned(), "1m".to_owned()), ("$__range".into(), "1h".into())];
+    let expand = |query: &str, variables: &[(String, String)]| {
+        let expanded = variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value));
+        assert!(!expanded.contains('$'), "an unknown variable in {expanded}");
+        expanded
+    };
+    for variable in dashboard["templating"]["list"].as_array().unwrap().iter().filter(|it| it["type"] != "datasource") {
+        let query = expand(variable["query"].as_str().unwrap(), &variables);
+        let arguments = query.strip_prefix("label_values(").and_then(|rest| rest.strip_suffix(')')).unwrap();
+        let (selector, label) = arguments.rsplit_once(", ").unwrap();
+        let values = || ask_prometheus(port, &format!("label/{label}/values"), &[("match[]", selector)]);
+        wait_until(&format!("{query} has a value"), || values()[0].is_string());
+        let values: Vec<String> = serde_json::from_value(values()).unwrap();
+        variables.push((format!("${}", variable["name"].as_str().unwrap()), values.join("|")));
+    }
+    assert_eq!(variables[2..], [("$job".into(), "t".into()), ("$instance".into(), format!("127.0.0.1:{web}"))]);
+
+    for panel in dashboard["panels"].as_array().unwrap() {
+        let queries = expressions(panel);
+        assert!(panel["type"] == "row" || !queries.is_empty(), "{panel}");
+        for query in queries {
+            assert!(query.contains(r#"job=~"$job", instance=~"$instance""#), "{query} ignores the variables");
+            let query = expand(query, &variables);
+            wait_until(&format!("{query} has data"), || {
+                let data = ask_prometheus(port, "query", &[("query", &query)]);
+                data["result"][0]["value"][1].as_str().is_some_and(|value| value.parse::<f64>().unwrap().is_finite())
+            });
+        }
+    }
 }

@@ -129,7 +129,7 @@ def kill_children(agent: Agent, output: Path, kills: int, rng: random.Random) ->
 def dead_letters(tailfwd: str, agent: Agent) -> int:
     command = [tailfwd, "status", "--json", "--pid", str(agent.process.pid)]
     status = subprocess.run(command, capture_output=True, text=True, check=False)
-    if status.returncode != 0:
+    if not status.stdout:
         raise RuntimeError(f"`status` failed: {status.stderr.strip()}")
     plugins = json.loads(status.stdout)["plugins"]
     return sum(plugin["events"]["received" if plugin["id"] == "rejected" else "set_aside"] for plugin in plugins)

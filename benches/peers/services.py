@@ -82,7 +82,7 @@ class Bench:
         status = subprocess.run(
             [self.tailfwd, "status", "--json", "-c", self.folder / "agent.conf"], check=False, capture_output=True
         )
-        plugins = json.loads(status.stdout)["plugins"] if status.returncode == 0 else []
+        plugins = json.loads(status.stdout)["plugins"] if status.stdout else []
         return any(plugin["id"] == "out" and plugin["events"][step] >= self.count for plugin in plugins)
 
     def to_kafka(self, brokers: str, w: Workload, more: str) -> str:

@@ -319,7 +319,9 @@ fn a_running_agent_shows_no_secret() {
         }
         for command in ["status", "status --json", "check", "check --json", "--dry-run", "try in.log"] {
             let (has_succeeded, printed) = agent.command(&Vec::from_iter(command.split(' ')));
-            assert!(has_succeeded, "{command}: {printed}");
+            // The outputs are failing, and `status` says so.
+            assert_eq!(has_succeeded, !command.starts_with("status"), "{command}: {printed}");
+            assert!(has_succeeded || printed.contains("Connection refused"), "{command}: {printed}");
             assert_secretless(command, &printed);
         }
         agent.kill();

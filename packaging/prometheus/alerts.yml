@@ -35,6 +35,10 @@ groups:
         expr: increase(tailfwd_lost_bytes_total[15m]) > 0
         labels: {severity: critical}
         annotations: {summary: "Logs of {{ $labels.plugin_id }} vanished before they were read"}
+      - alert: TailfwdGapOfUnknownSize
+        expr: increase(tailfwd_gaps_of_unknown_size_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A log of {{ $labels.plugin_id }} may have a gap; see tailfwd status --since 1h"}
       # Input that does not parse is everyday noise on many hosts.
       - alert: TailfwdEventsDropped
         expr: increase(tailfwd_dropped_events_total{reason!~"unparsed|too_long|invalid"}[15m]) > 0
@@ -43,7 +47,7 @@ groups:
       - alert: TailfwdEventsSetAside
         expr: increase(tailfwd_events_total{step="set_aside"}[15m]) > 0
         labels: {severity: warning}
-        annotations: {summary: "Events become dead letters in {{ $labels.plugin_id }}; see tailfwd buffer ls"}
+        annotations: {summary: "Events become dead letters in {{ $labels.plugin_id }}; see tailfwd status"}
       # It fires until the dead letters are replayed or purged.
       - alert: TailfwdDeadLettersUndelivered
         expr: tailfwd_dead_letter_events{reason=~"out_of_retries|refused|removed|damaged|overflow"} > 0

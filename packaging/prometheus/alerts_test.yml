@@ -75,6 +75,16 @@ tests:
             exp_annotations: {summary: "Logs of a vanished before they were read"}
   - interval: 1m
     input_series:
+      - {series: 'tailfwd_gaps_of_unknown_size_total{plugin_id="a"}', values: 0x5 1x30}
+    alert_rule_test:
+      - {alertname: TailfwdGapOfUnknownSize, eval_time: 5m}
+      - alertname: TailfwdGapOfUnknownSize
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, plugin_id: a}
+            exp_annotations: {summary: "A log of a may have a gap; see tailfwd status --since 1h"}
+  - interval: 1m
+    input_series:
       - {series: 'tailfwd_dropped_events_total{plugin_id="a", reason="unparsed"}', values: 0+9x30}
       - {series: 'tailfwd_dropped_events_total{plugin_id="a", reason="overflow"}', values: 0x5 9x30}
     alert_rule_test:
@@ -95,7 +105,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, plugin_id: a, step: set_aside}
-            exp_annotations: {summary: "Events become dead letters in a; see tailfwd buffer ls"}
+            exp_annotations: {summary: "Events become dead letters in a; see tailfwd status"}
   - interval: 1h
     input_series:
       - {series: 'tailfwd_dead_letter_events{reason="unparsed"}', values: 9x50}

@@ -89,7 +89,7 @@ fn after_a_full_disk_a_broken_parser_and_a_restart_status_gets_every_line_delive
             agent.configure(&config("info|warn"));
             assert!(agent.reload());
         }
-        if let Some(command) = line.split('`').find_map(|part| part.strip_prefix("tailfwd ")) {
+        if let Some(command) = line.split('`').skip(1).find_map(|part| part.strip_prefix("tailfwd ")) {
             let (has_succeeded, text) = agent.command(&Vec::from_iter(command.split(' ')));
             assert!(has_succeeded, "{command}: {text}");
         }

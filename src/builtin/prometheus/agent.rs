@@ -49,6 +49,9 @@ pub fn collect(reports: &[Report], page: &mut Page) {
         if about.kind == "tail" {
             let help = "Bytes of logs that vanished before they were read.";
             add("lost_bytes_total", help, &[], report.get(Count::LostBytes));
+            add("gaps_total", "Parts of logs that vanished before they were read.", &[], report.get(Count::Gaps));
+            let help = "Gaps whose size is not known, and that may be empty.";
+            add("gaps_of_unknown_size_total", help, &[], report.get(Count::GapsOfUnknownSize));
         }
         if let Some(bytes) = report.memory_bytes {
             add("memory_bytes", "Bytes of the memory budget that a plugin holds.", &[], bytes);

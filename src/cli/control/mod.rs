@@ -4,10 +4,8 @@
 //! peer's credentials, and accepts only its own user and root. A client sends one line of JSON, and receives lines of JSON.
 
 mod client;
-mod dead_letters;
 mod request;
 mod server;
-mod since;
 pub mod status;
 pub mod tap;
 

@@ -13,8 +13,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 
 use super::request::{PREFIX, Request, config_key, path_key};
-use super::since::Summary;
-use super::status::Status;
+use super::status::{Status, Summary};
 use super::tap;
 use crate::metrics::MeterRegistry;
 use crate::metrics::report::MemoryTotal;

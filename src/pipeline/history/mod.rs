@@ -88,19 +88,21 @@ impl History {
         .await;
     }
 
-    /// The sum of the records from `since` on, and the time of the oldest of all records. Blocks.
-    pub fn since(&self, since: i64) -> io::Result<(Record, i64)> {
+    /// The sum of the records from `since` on. It begins earlier if one of them does, and later if the history does.
+    /// Blocks.
+    pub fn since(&self, since: i64) -> io::Result<Record> {
         let state = &mut *self.state.lock();
         self.sample(state, false);
-        let saved = state.file.as_ref().map_or(Ok(Vec::new()), HistoryFile::read)?;
-        let oldest = saved.iter().chain(&state.unsaved).map(|record| record.time).min().unwrap_or_else(now);
-        let mut sum = Record::default();
-        saved
-            .into_iter()
-            .chain(state.unsaved.clone())
-            .filter(|record| record.time >= since)
-            .for_each(|record| sum.merge(record));
-        Ok((sum, oldest))
+        let mut records = state.file.as_ref().map_or(Ok(Vec::new()), HistoryFile::read)?;
+        records.extend(state.unsaved.iter().cloned());
+        let begin = match records.iter().position(|record| record.time >= since) {
+            Some(0) => records[0].begin(),
+            Some(first) => records[first].begin().min(since),
+            None => since,
+        };
+        let mut sum = Record { merged_since: Some(begin), ..Record::default() };
+        records.into_iter().filter(|record| record.time >= since).for_each(|record| sum.merge(record));
+        Ok(sum)
     }
 
     fn sample(&self, state: &mut State, is_last: bool) {

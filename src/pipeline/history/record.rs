@@ -35,6 +35,9 @@ pub enum Figure {
 pub struct Record {
     /// In seconds since 1970.
     pub time: i64,
+    /// The time of the first record that was merged into this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_since: Option<i64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub figures: BTreeMap<Figure, i64>,
     /// By the output's name.
@@ -62,12 +65,17 @@ impl Record {
         *self == Self { time: self.time, ..Self::default() }
     }
 
+    pub fn begin(&self) -> i64 {
+        self.merged_since.unwrap_or(self.time)
+    }
+
     /// Adds a later record.
     pub fn merge(&mut self, later: Self) {
         later.figures.into_iter().for_each(|(key, amount)| add(&mut self.figures, key, amount));
         later.delivered.into_iter().for_each(|(key, amount)| add(&mut self.delivered, key, amount));
         later.dropped.into_iter().for_each(|(key, amount)| add(&mut self.dropped, key, amount));
         self.gaps.extend(later.gaps);
+        self.merged_since = Some(self.begin());
         self.time = later.time;
         self.is_last = later.is_last;
     }

@@ -1,10 +1,12 @@
 //! `tailfwd status`: its flags, its forms of output, and its exit status.
 
+mod dead_letters;
 mod details;
 mod fit;
 mod page;
 mod rates;
 mod render;
+mod since;
 mod snapshot;
 mod terminal;
 mod watch;
@@ -16,12 +18,13 @@ use serde_json::{Map, Value as Json, json};
 
 use self::page::Page;
 use self::render::Renderer;
+pub use self::since::Summary;
 pub use self::snapshot::Status;
 use self::snapshot::{NoAnswer, ask};
 use super::client::AgentSelector;
-use super::since::Since;
 use crate::cli::console::{ExitStatus, Failure, say};
 use crate::cli::log::{printable, printable_json};
+use crate::config::Seconds;
 
 const HAS_PROBLEMS: u8 = 1;
 /// What an init script's `status` gives for a service that is not running. 2 is for a wrong command line.
@@ -42,17 +45,15 @@ pub struct StatusCommand {
     /// Only check that the agent answers, and succeed even if it has problems. For liveness probes
     #[arg(long, conflicts_with_all = ["watch", "json", "all", "since"])]
     ping: bool,
-    #[command(flatten)]
-    since: Since,
+    /// Say what was read, delivered, kept and lost in this time, such as 12h or 7d, across restarts
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["watch", "all"])]
+    since: Option<Seconds>,
     #[command(flatten)]
     target: AgentSelector,
 }
 
 impl StatusCommand {
     pub fn run(&self) -> Result<(), Failure> {
-        if let Some(result) = self.since.run(&self.target, self.json) {
-            return result;
-        }
         match self.show() {
             Ok(false) => Ok(()),
             Ok(true) => Err(ExitStatus(HAS_PROBLEMS).into()),
@@ -70,6 +71,9 @@ impl StatusCommand {
         if self.ping {
             say("the agent answers");
             return Ok(false);
+        }
+        if let Some(Seconds(period)) = self.since {
+            return since::show(&self.target, period, self.json);
         }
         let mut renderer = Renderer::new(self.all);
         if self.watch && !self.json && io::stdout().is_terminal() {

@@ -2,12 +2,11 @@
 
 use indicatif::HumanBytes;
 
-use super::details;
 use super::page::{Line, Page, PageSection};
 use super::rates::Rates;
 use super::snapshot::Status;
+use super::{dead_letters, details};
 use crate::cli::console::counted;
-use crate::cli::control::dead_letters;
 use crate::metrics::report::{Category, ConfigurationReport, MemoryTotal, Report, RubyReport, span};
 
 const ITEMS_SHOWN: usize = 10;
@@ -62,17 +61,9 @@ fn summary(status: &Status) -> PageSection {
     let mut lines = Vec::from_iter(memory_total(memory).map(Line::Plain));
     lines.extend(status.configuration().into_iter().flat_map(configuration));
     lines.extend(plugins.iter().find_map(|report| report.ruby.as_ref()).map(ruby_process));
-    lines.extend(dead_letters::lines(plugins, config).into_iter().map(marked_line));
+    lines.extend(plugins.iter().flat_map(|report| dead_letters::lines(&report.dead_letters)));
     let heading = format!("tailfwd {version}, pid {pid}, up {}, on {config}", span(*uptime_seconds));
     PageSection { plugin_id: None, name: heading.clone(), heading, lines }
-}
-
-/// A line that starts with `!` is a problem.
-fn marked_line(text: String) -> Line {
-    match text.trim_start().strip_prefix('!') {
-        Some(problem) => Line::Problem(problem.trim_start().into()),
-        None => Line::Plain(text),
-    }
 }
 
 /// An agent of an earlier release reports no limit.

@@ -26,7 +26,7 @@ impl Ledger {
         self.awaits_recovery = true;
     }
 
-    pub fn resend(&mut self, Found { mut info, saved }: Found, reply: ResendReply, now: Now) {
+    pub fn resend(&mut self, Found { mut info, mut saved }: Found, reply: ResendReply, now: Now) {
         let has_room = self.totals.bytes == 0 || self.totals.bytes + info.length <= self.settings.total_bytes;
         let refusal = match self.failure() {
             _ if info.is_formatted != self.settings.is_formatted => OTHER_KIND_OF_OUTPUT.into(),
@@ -35,6 +35,8 @@ impl Ledger {
             None if !has_room => "its output's buffer is full".into(),
             None => {
                 info.is_queued = true;
+                // Its own folder was synced when it was stored, and the buffer's folder may not exist.
+                saved.is_named_durably = true;
                 let serial = self.add(info, Some(saved), false, now);
                 return drop(self.resends.insert(serial, reply));
             }

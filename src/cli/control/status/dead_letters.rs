@@ -2,32 +2,27 @@
 
 use indicatif::{HumanBytes, HumanCount};
 
+use super::page::Line;
 use crate::metrics::dead_letters::{DeadLetterReason, DeadLetterReport};
-use crate::metrics::report::{Report, span};
+use crate::metrics::report::span;
 
 const ORIGINS_SHOWN: usize = 3;
 
-pub fn lines(plugins: &[Report], _config: &str) -> Vec<String> {
-    describe(&Vec::from_iter(plugins.iter().flat_map(|report| report.dead_letters.clone())))
+/// `totals` are sorted by their reasons.
+pub fn lines(totals: &[DeadLetterReport]) -> Vec<Line> {
+    totals.chunk_by(|a, b| a.reason == b.reason).flat_map(lines_of_reason).collect()
 }
 
-/// `totals` are sorted by their reasons.
-pub fn describe(totals: &[DeadLetterReport]) -> Vec<String> {
-    let describe_reason = |totals: &[DeadLetterReport]| {
-        let reason = totals[0].reason;
-        let mark = if reason.is_undelivered() { "! " } else { "" };
-        let events = HumanCount(totals.iter().map(|total| total.events).sum());
-        let bytes = HumanBytes(totals.iter().map(|total| total.bytes).sum());
-        let age = span(totals.iter().map(|total| total.age_seconds).max().unwrap_or(0));
-        let heading =
-            format!("{mark}dead letters: {events} {}{}, {bytes}, the oldest {age} old", reason.name(), origins(totals));
-        let causes = totals
-            .iter()
-            .take(ORIGINS_SHOWN)
-            .filter_map(|total| Some(format!("  {}: {}", total.origin, total.cause.as_ref()?)));
-        Vec::from_iter([heading].into_iter().chain(causes).chain([format!("  {}", advice(reason))]))
-    };
-    totals.chunk_by(|a, b| a.reason == b.reason).flat_map(describe_reason).collect()
+fn lines_of_reason(totals: &[DeadLetterReport]) -> Vec<Line> {
+    let reason = totals[0].reason;
+    let events = HumanCount(totals.iter().map(|total| total.events).sum());
+    let bytes = HumanBytes(totals.iter().map(|total| total.bytes).sum());
+    let age = span(totals.iter().map(|total| total.age_seconds).max().unwrap_or(0));
+    let heading = format!("dead letters: {events} {}{}, {bytes}, the oldest {age} old", reason.name(), origins(totals));
+    let heading = if reason.is_undelivered() { Line::Problem(heading) } else { Line::Plain(heading) };
+    let cause = |total: &DeadLetterReport| Some(format!("{}: {}", total.origin, total.cause.as_ref()?));
+    let details = totals.iter().take(ORIGINS_SHOWN).filter_map(cause).chain([advice(reason)]);
+    std::iter::once(heading).chain(details.map(|detail| Line::Plain(format!("  {detail}")))).collect()
 }
 
 fn origins(totals: &[DeadLetterReport]) -> String {

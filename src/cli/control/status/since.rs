@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
-use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::client::AgentSelector;
 use super::dead_letters;
-use super::request::Request;
-use crate::cli::console::{ExitStatus, Failure, counted, say};
+use super::page::Line;
+use crate::cli::console::{Failure, counted, say};
+use crate::cli::control::client::AgentSelector;
+use crate::cli::control::request::Request;
 use crate::cli::log::printable_json;
-use crate::config::Seconds;
 use crate::metrics::dead_letters::DeadLetterReport;
 use crate::metrics::report::{Category, Report};
 use crate::metrics::{Count, Gap, MeterRegistry, spawn_blocking};
@@ -23,33 +23,22 @@ use crate::pipeline::history::{Figure, History};
 
 const GAPS_SHOWN: usize = 20;
 
-#[derive(Args, Default)]
-pub struct Since {
-    /// Say what was read, delivered, kept and lost in this time, such as 12h or 7d, across restarts
-    #[arg(long, value_name = "TIME", conflicts_with = "watch")]
-    since: Option<Seconds>,
-}
-
-impl Since {
-    /// `None` if the flag is not given.
-    pub fn run(&self, target: &AgentSelector, as_json: bool) -> Option<Result<(), Failure>> {
-        self.since.map(|Seconds(period)| {
-            let summary: Summary = target.ask_for(&Request::Since { seconds: period.as_secs() })?;
-            let lines = summary.lines();
-            if as_json {
-                writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(&summary)?))?;
-            } else {
-                lines.iter().for_each(|line| say(line));
-            }
-            if lines.iter().any(|line| line.starts_with('!')) { Err(ExitStatus(1).into()) } else { Ok(()) }
-        })
+/// Returns whether anything was lost in the period, or is still undelivered as a dead letter.
+pub fn show(target: &AgentSelector, period: Duration, as_json: bool) -> Result<bool, Failure> {
+    let summary: Summary = target.ask_for(&Request::Since { seconds: period.as_secs() })?;
+    let findings = summary.findings();
+    if as_json {
+        let _ = writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(&summary)?));
+    } else {
+        summary.table().into_iter().chain(findings.iter().map(Line::text)).for_each(|line| say(line.trim_end()));
     }
+    Ok(findings.iter().any(|line| line.problem().is_some()))
 }
 
 /// `--json` prints this, so a field may be added but never changed.
 #[derive(Deserialize, Serialize)]
 pub struct Summary {
-    /// In seconds since 1970. It is later than was asked for if the history begins later.
+    /// In seconds since 1970. It can differ from what was asked for, as in `History::since`.
     since: i64,
     starts: u64,
     crashes: u64,
@@ -75,11 +64,11 @@ impl Summary {
         let since = Timestamp::now().as_second().saturating_sub_unsigned(seconds);
         let history = history.clone();
         let read = spawn_blocking(move || history.since(since)).await.map_err(io::Error::other).flatten();
-        let (sum, oldest) = read.map_err(|error| format!("the history cannot be read: {error}"))?;
+        let sum = read.map_err(|error| format!("the history cannot be read: {error}"))?;
         let reports = meters.gather().await;
         let is_output = |report: &&Report| report.about.category == Category::Output;
         Ok(Self {
-            since: since.max(oldest),
+            since: sum.begin(),
             starts: sum.figure(Figure::Starts),
             crashes: sum.figure(Figure::Crashes),
             read: sum.figure(Figure::Read),
@@ -99,7 +88,7 @@ impl Summary {
         })
     }
 
-    fn lines(&self) -> Vec<String> {
+    fn table(&self) -> Vec<String> {
         let row =
             |name: &str, count: u64, more: String| format!("{name:15}{:>13}  {more}", HumanCount(count).to_string());
         let mut heading = format!("since {}, with {}", local_time(self.since), counted(self.starts as usize, "start"));
@@ -128,20 +117,19 @@ impl Summary {
             changes.map(|changes| format!("in this period {changes}")).unwrap_or_default(),
         ));
         lines.push(row("gaps", self.gap_count, self.size_of_gaps()));
-        lines.iter_mut().for_each(|line| line.truncate(line.trim_end().len()));
+        lines
+    }
 
-        lines.extend(self.dropped.iter().map(|(&reason, &events)| {
+    fn findings(&self) -> Vec<Line> {
+        let dropped = self.dropped.iter().map(|(&reason, &events)| {
             let outlook = if reason == Count::Unsaved { "; tailed lines among them are read again" } else { "" };
-            format!("! dropped: {} ({}){outlook}", HumanCount(events as u64), reason.name())
-        }));
+            format!("dropped: {} ({}){outlook}", HumanCount(events as u64), reason.name())
+        });
         let shown = &self.gaps[self.gaps.len().saturating_sub(GAPS_SHOWN)..];
         let hidden = self.gap_count.saturating_sub(shown.len() as u64);
-        lines.extend(
-            (hidden > 0).then(|| format!("! {} not shown; --json has up to 200", counted(hidden as usize, "gap"))),
-        );
-        lines.extend(shown.iter().map(describe_gap));
-        lines.extend(dead_letters::describe(&self.dead_letters));
-        lines
+        let hidden = (hidden > 0).then(|| format!("{} not shown; --json lists more", counted(hidden as usize, "gap")));
+        let losses = dropped.chain(hidden).chain(shown.iter().map(describe_gap));
+        losses.map(Line::Problem).chain(dead_letters::lines(&self.dead_letters)).collect()
     }
 
     fn size_of_gaps(&self) -> String {
@@ -154,7 +142,7 @@ impl Summary {
 fn describe_gap(Gap { time, path, offset, bytes, cause }: &Gap) -> String {
     let size = bytes.map_or("size unknown".into(), |bytes| format!("at least {}", HumanBytes(bytes)));
     let offset = offset.map(|offset| format!(" from byte {offset}")).unwrap_or_default();
-    format!("! gap at {}: {path}{offset}, {size}: {cause}", local_time(*time))
+    format!("gap at {}: {path}{offset}, {size}: {cause}", local_time(*time))
 }
 
 fn local_time(seconds: i64) -> String {

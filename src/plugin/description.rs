@@ -1,5 +1,7 @@
 //! What a plugin tells the agent about itself, so that the agent needs no table of plugin names.
 
+use std::fmt::Debug;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -31,6 +33,38 @@ pub struct Description {
     pub(crate) raw_text_query: Option<RawTextQuery>,
     /// The plugin itself, its parser and its formatter, as far as they run in Ruby.
     pub(crate) ruby_plugins: Vec<RubyPlugin>,
+    /// What it opens once it runs, for `tailfwd check --as`. Files that it reads while it is built are not listed.
+    pub(crate) needs: Vec<Need>,
+}
+
+/// Something that the agent's user must be allowed to open.
+#[derive(Clone, Debug)]
+pub(crate) enum Need {
+    /// Logs to read.
+    Logs(Arc<dyn LogSearch>),
+    /// A file of positions, which is read and written, or else created.
+    PosFile(PathBuf),
+    /// A file that is appended to, or else created.
+    OutputFile(PathBuf),
+    /// A folder in or below which files are created.
+    OutputFolder(PathBuf),
+    /// A TCP or UDP port to listen on.
+    Port(u16),
+    /// A Unix socket to listen on, which replaces any file at the path.
+    Socket(PathBuf),
+}
+
+pub(crate) trait LogSearch: Debug + Send + Sync {
+    /// Looks at the disk, with the permissions that the process has at the time of the call.
+    fn search(&self) -> FoundLogs;
+}
+
+#[derive(Default)]
+pub(crate) struct FoundLogs {
+    /// These need not exist.
+    pub files: Vec<PathBuf>,
+    /// The folders that had to be listed, and could not be.
+    pub unlisted: Vec<PathBuf>,
 }
 
 /// The pipeline answers this once all outputs are built.

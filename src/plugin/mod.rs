@@ -45,7 +45,7 @@ pub use async_trait::async_trait;
 
 pub use crate::metrics::{Count, Counters};
 pub use chunk::{Chunk, ChunkId, ChunkKey, ChunkReadError};
-pub(crate) use description::RawTextQuery;
+pub(crate) use description::{FoundLogs, LogSearch, Need, RawTextQuery};
 pub use description::{Description, Tags};
 pub use emitter::{Emitter, Pressure, Sink};
 pub use filter::{Filter, Filtered};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Mode};
 use crate::disk::{self, Modes};
-use crate::plugin::{Environment, Setup, StartError};
+use crate::plugin::{Environment, Need, Setup, StartError};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Params {
@@ -54,6 +54,7 @@ impl Storage {
             Some(folder) => (folder.join("worker0/storage.json"), Some((folder, "storage.json".into()))),
             None => (setup.state_path("json"), by_id),
         };
+        setup.describe(|plugin| plugin.needs.push(Need::PosFile(path.clone())));
         let usual = environment.modes_for(&path);
         let modes = Modes {
             file: params.mode.map_or(usual.file, |mode| mode.0),

@@ -142,6 +142,17 @@ impl Template {
         out
     }
 
+    /// The text before the first placeholder, or `None` if there is no placeholder.
+    pub(crate) fn before_placeholders(&self) -> Option<&str> {
+        let has_time = self.parts.iter().any(|part| matches!(part, TemplatePart::Time(..)));
+        let starts = [self.source.find("${"), self.source.find('%').filter(|_| has_time)];
+        starts.into_iter().flatten().min().map(|start| &self.source[..start])
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        &self.source
+    }
+
     /// Fills in the placeholders of a path. Fails if a tag or field would make it leave the template's folder.
     pub fn render_path(&self, key: &ChunkKey, id: ChunkId) -> Result<PathBuf, String> {
         let path = self.render_with(key, id, |value, out| out.extend_from_slice(value));

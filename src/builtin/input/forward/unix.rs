@@ -12,7 +12,7 @@ use super::session;
 use crate::builtin::input::socket::{self, Listener};
 use crate::config::{self, Seconds};
 use crate::net::{ListenUnix, Server};
-use crate::plugin::{Flat, Input, Plugin, Setup, StartError};
+use crate::plugin::{Flat, Input, Need, Plugin, Setup, StartError};
 
 /// Receives events over the forward protocol, in msgpack or JSON, on a Unix domain socket.
 #[derive(Deserialize, JsonSchema)]
@@ -58,6 +58,7 @@ impl Plugin for Params {
             sockets: setup.sockets(),
             budget: socket::read_budget(setup),
         };
+        setup.describe(|plugin| plugin.needs.push(Need::Socket(listen.path.clone())));
         let params = super::Params { tag: self.tag, stall_timeout: self.stall_timeout, ..super::Params::default() };
         let receiver = ForwardReceiver::new(params, None, None, setup.emitter()?, listen.budget.clone(), setup);
         Ok(Unix { listen, receiver }.into_input())

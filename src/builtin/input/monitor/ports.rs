@@ -16,7 +16,7 @@ use crate::builtin::input::socket::{Listener, cannot_listen};
 use crate::metrics::{Meter, MeterRegistry, spawn_blocking};
 use crate::net::http::server::{self, Request, Response};
 use crate::net::{Listen, Server};
-use crate::plugin::{Input, Service, Setup, StartError};
+use crate::plugin::{Input, Need, Service, Setup, StartError};
 
 /// Each port takes descriptors.
 const MAX_WORKER_PORTS: usize = 128;
@@ -51,6 +51,7 @@ pub fn input(
     listen: Listen,
     answer: impl Fn(&Uri, Coverage) -> Option<Response> + Send + Sync + 'static,
 ) -> Box<dyn Input> {
+    setup.describe(|plugin| plugin.needs.push(Need::Port(listen.port)));
     let numbers = setup.worker_numbers();
     let workers = Arc::new(if numbers.is_empty() || listen.port == 0 { 0..1 } else { numbers });
     let sources: Arc<SourceWorkers> = setup.shared(kind, Arc::default);

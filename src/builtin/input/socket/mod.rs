@@ -27,7 +27,7 @@ pub use streams::Streams;
 
 use crate::config::{self, Seconds, SectionReader, Size};
 use crate::net::{Listen, ListenUdp, ReadBudget};
-use crate::plugin::Setup;
+use crate::plugin::{Need, Setup};
 
 pub const BACKLOG: u32 = 4096;
 
@@ -61,6 +61,7 @@ pub fn stall_timeout() -> Seconds {
 
 /// The options for a TCP socket without TLS, and with the default backlog.
 pub fn listen(setup: &Setup<'_>, bind: &str, port: u16, connections: NonZeroUsize, timeout: Duration) -> Listen {
+    setup.describe(|plugin| plugin.needs.push(Need::Port(port)));
     let sockets = setup.sockets();
     let max_connections = connections.get();
     Listen {
@@ -82,6 +83,7 @@ pub fn read_budget(setup: &Setup<'_>) -> Arc<ReadBudget> {
 }
 
 pub fn listen_udp(setup: &Setup<'_>, bind: String, port: u16, limit: Size, buffer_size: Option<Size>) -> ListenUdp {
+    setup.describe(|plugin| plugin.needs.push(Need::Port(port)));
     let max_length = limit.0 as usize;
     let receive_buffer_size = buffer_size.map(|size| size.0 as usize);
     ListenUdp { bind, port, max_length, receive_buffer_size, sockets: setup.sockets(), counters: setup.counters() }

@@ -13,7 +13,8 @@ use serde::Deserialize;
 use super::storage::{self, Storage};
 use super::thread::ThreadInput;
 use crate::config::{self, Pairs};
-use crate::plugin::{Flat, Input, Plugin, Setup};
+use crate::disk;
+use crate::plugin::{Flat, FoundLogs, Input, LogSearch, Need, Plugin, Setup};
 use entry::{OneOrMore, RecordBuilder};
 use reader::{JournalReader, JournalSettings};
 
@@ -43,6 +44,22 @@ fn default_folder() -> PathBuf {
     "/var/log/journal".into()
 }
 
+/// libsystemd skips the files that it cannot open, without an error.
+#[derive(Debug)]
+struct JournalFolder(PathBuf);
+
+impl LogSearch for JournalFolder {
+    fn search(&self) -> FoundLogs {
+        let Self(folder) = self;
+        let Ok(names) = disk::list(folder) else {
+            return FoundLogs { unlisted: vec![folder.clone()], ..FoundLogs::default() };
+        };
+        // Each machine has a subfolder.
+        let folders = names.iter().map(|name| folder.join(name)).chain([folder.clone()]);
+        FoundLogs { files: folders.map(|folder| folder.join("system.journal")).collect(), ..FoundLogs::default() }
+    }
+}
+
 impl Plugin for Params {
     type Kind = Box<dyn Input>;
     const NAME: &'static str = "systemd";
@@ -62,6 +79,8 @@ impl Plugin for Params {
         let terms = |(name, values): &(String, OneOrMore)| {
             Vec::from_iter(values.texts().map(|value| format!("{}={value}", name.to_ascii_uppercase())))
         };
+        let logs = Need::Logs(Arc::new(JournalFolder(self.path.clone())));
+        setup.describe(|plugin| plugin.needs.push(logs));
         let settings = JournalSettings {
             tag: self.tag.into(),
             folder: self.path,

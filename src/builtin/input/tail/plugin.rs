@@ -14,7 +14,7 @@ use super::runner::TailInput;
 use super::tailer::Tailer;
 use crate::builtin::joining::UnreadLogs;
 use crate::config::{self, SectionReader, Size};
-use crate::plugin::{Flat, Input, Parser, Plugin, Purpose, Reading, Setup};
+use crate::plugin::{Flat, Input, Need, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
 
 const MIN_BYTES_PER_SECOND: u64 = 8192;
@@ -25,7 +25,12 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse, Flat::NumberedFormats];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        setup.describe(|plugin| plugin.reads_files = true);
+        let logs = Need::Logs(Arc::new(self.patterns(setup.section())?));
+        setup.describe(|plugin| {
+            plugin.reads_files = true;
+            plugin.needs.push(logs);
+            plugin.needs.extend(self.pos_file.clone().map(Need::PosFile));
+        });
         let descriptors = Descriptors::within(setup.environment().resources.descriptors.clone());
         Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?, setup.meter())))
     }

@@ -21,7 +21,8 @@ use crate::disk::{self, Access, Disk, Modes, RealDisk, folder_of};
 use crate::event::{Compression, Effort};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Chunk, ChunkId, ChunkKey, ChunkReadError, Output, SendOrder, Setup, StartError, StoredState, Template, WriteError,
+    Chunk, ChunkId, ChunkKey, ChunkReadError, Need, Output, SendOrder, Setup, StartError, StoredState, Template,
+    WriteError,
 };
 
 pub enum FileNames {
@@ -29,6 +30,16 @@ pub enum FileNames {
     One(Template),
     /// Each chunk gets a new file, named by the first template, the lowest free number and the second template.
     Numbered(Template, Template),
+}
+
+impl FileNames {
+    fn need(&self) -> Need {
+        let start = match self {
+            Self::One(path) if path.before_placeholders().is_none() => return Need::OutputFile(path.source().into()),
+            Self::One(path) | Self::Numbered(path, _) => path.before_placeholders().unwrap_or(path.source()),
+        };
+        Need::OutputFolder(start.rfind('/').map_or(".", |slash| &start[..slash.max(1)]).into())
+    }
 }
 
 pub struct FileOutput {
@@ -44,6 +55,7 @@ pub struct FileOutput {
 
 impl FileOutput {
     pub fn new(names: FileNames, compress: Compression, setup: &Setup<'_>) -> Self {
+        setup.describe(|plugin| plugin.needs.push(names.need()));
         let modes = setup.environment().modes;
         let last_write = setup.stored_state("last_write");
         Self { names, compress, recompress: false, symlink: None, modes, last_write, last_numbered: Arc::default() }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -11,9 +12,10 @@ use glob::{MatchOptions, Pattern};
 use super::siblings::{original_of_first, uncompressed_name};
 use crate::builtin::input::tail::params::GlobPolicy;
 use crate::builtin::input::tail::problems::is_absent;
-use crate::disk::{self, Disk, Kind};
+use crate::disk::{self, Disk, Kind, RealDisk};
 use crate::event::EventTime;
 use crate::metrics::warn_throttled;
+use crate::plugin::{FoundLogs, LogSearch};
 use crate::text::{Strftime, Zone};
 
 /// The most paths that the braces of one pattern may expand to.
@@ -115,6 +117,19 @@ impl PathPatterns {
             paths.iter().flat_map(expand).collect()
         };
         Selection { included: globs(&self.included), excluded: globs(&self.excluded) }
+    }
+}
+
+impl fmt::Debug for PathPatterns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(&self.patterns).finish()
+    }
+}
+
+impl LogSearch for PathPatterns {
+    fn search(&self) -> FoundLogs {
+        let scan = self.at(EventTime::now()).scan(&RealDisk);
+        FoundLogs { files: scan.paths, unlisted: scan.unlisted }
     }
 }
 
@@ -259,6 +274,8 @@ pub struct Selection {
 pub struct Scan {
     /// A message for each folder that could not be listed.
     pub errors: Vec<String>,
+    /// Those folders.
+    pub unlisted: Vec<PathBuf>,
     /// The matching paths, ordered by pattern and then by name. They need not exist or be files.
     pub paths: Vec<PathBuf>,
     /// The folders in which a change could change the result, and when each last changed.
@@ -423,6 +440,7 @@ fn list(disk: &dyn Disk, folder: &Path, scan: &mut Scan) -> Vec<OsString> {
             let warning = format!("cannot look for logs in {}: {error}", folder.display());
             warn_throttled!(folder; "{warning}");
             scan.errors.push(warning);
+            scan.unlisted.push(folder.into());
         }
         Vec::new()
     });

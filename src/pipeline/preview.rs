@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Pipeline;
-use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag, Text};
+use crate::event::{Batch, Guarantee, Receipt, Tag, Text};
 use crate::metrics::Meter;
 use crate::metrics::report::About;
 use crate::pipeline::buffer::Buffer;
 use crate::pipeline::watch::{Step, Watchers};
-use crate::plugin::{Emitter, Parsed, Parser, Pressure, SampleReader, Setup, Sink};
+use crate::plugin::{Clock, DeadLetters, Emitter, Parsed, Parser, Pressure, SampleReader, Setup, Sink};
 
 /// Shows what a buffer would hold, and drops it.
 pub struct Preview(pub Arc<Buffer>, pub Arc<Watchers>);
@@ -29,6 +29,7 @@ pub struct LineByLine {
     parser: Box<dyn Parser>,
     tag: Option<String>,
     emitter: Emitter,
+    dead_letters: DeadLetters,
 }
 
 impl LineByLine {
@@ -40,7 +41,12 @@ impl LineByLine {
             setup.with_section(&section).parser(default)
         });
         let tag = setup.section().get("tag").map(str::to_owned);
-        Some(Box::new(Self { parser: parser.ok()?, tag, emitter: setup.emitter().ok()? }))
+        Some(Box::new(Self {
+            parser: parser.ok()?,
+            tag,
+            emitter: setup.emitter().ok()?,
+            dead_letters: setup.dead_letters(),
+        }))
     }
 }
 
@@ -49,17 +55,25 @@ impl SampleReader for LineByLine {
         self.tag.clone()
     }
 
-    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
+    fn run(
+        &mut self,
+        sample: &[u8],
+        tag: Tag,
+        clock: Clock,
+        announce: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), &'static str> {
         self.parser.is_ready_or_panics().then_some(()).ok_or("the source's parser is not ready")?;
         for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
         {
             let text = Text::new(line).chomp();
-            let mut out = Parsed::new(tag.clone(), EventTime::now());
+            let mut out = Parsed::new(tag.clone(), clock.now());
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {
                 out.unmatched(text, &error, false);
             }
-            out.emit(&*self.emitter, Receipt::issue(Guarantee::Buffered).0, &mut Pressure::default());
+            let receipt = Receipt::issue(Guarantee::Buffered).0;
+            self.dead_letters.keep(&mut out.bad_input, (&tag, None), &receipt, &mut Pressure::default());
+            out.emit(&*self.emitter, receipt, &mut Pressure::default());
         }
         Ok(())
     }

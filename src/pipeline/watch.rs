@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::event::Entries;
 use crate::metrics::Meter;
+use crate::metrics::dead_letters::DeadLetterReason;
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
@@ -20,6 +21,8 @@ pub enum Step<'a> {
     Unmatched(&'a Entries),
     /// Only for `tailfwd try`: what a chunk would hold, as text or as entries.
     Chunked { bytes: &'a [u8], is_formatted: bool },
+    /// Only for `tailfwd try`: they would be kept as dead letters.
+    DeadLetters { entries: &'a Entries, reason: DeadLetterReason },
 }
 
 pub trait Watcher: Send + Sync {

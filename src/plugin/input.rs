@@ -1,11 +1,11 @@
 //! Inputs: the plugins of `<source>` sections.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Reparser, StartError};
+use super::{Clock, Reparser, StartError};
 use crate::event::Tag;
 
 /// A source of events. It takes its emitter from `Setup::emitter`.
@@ -54,9 +54,23 @@ pub trait SampleReader: Send {
         None
     }
 
+    /// The paths and patterns of the files that the source follows, as they are written.
+    fn patterns(&self) -> &[String] {
+        &[]
+    }
+
+    /// Replaces `file`.
+    fn set_file(&mut self, _file: PathBuf) {}
+
     /// The tag that the source would give them.
     fn tag(&self) -> Option<String>;
 
-    /// Emits the events of `sample`, and calls `announce` before each line.
-    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str>;
+    /// Emits the events and dead letters of `sample`, and calls `announce` before each line.
+    fn run(
+        &mut self,
+        sample: &[u8],
+        tag: Tag,
+        clock: Clock,
+        announce: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), &'static str>;
 }

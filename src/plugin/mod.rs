@@ -11,6 +11,7 @@
 mod checkpoint;
 mod chunk;
 mod chunking;
+mod clock;
 mod dead_letters;
 mod description;
 mod emitter;
@@ -45,8 +46,8 @@ pub use async_trait::async_trait;
 
 pub use crate::metrics::{Count, Counters};
 pub use chunk::{Chunk, ChunkId, ChunkKey, ChunkReadError};
-pub(crate) use description::{FoundLogs, LogSearch, Need, RawTextQuery};
 pub use description::{Description, Tags};
+pub(crate) use description::{FoundLogs, LogSearch, Need, RawTextQuery};
 pub use emitter::{Emitter, Pressure, Sink};
 pub use filter::{Filter, Filtered};
 pub use flat::Flat;
@@ -68,6 +69,7 @@ pub(crate) use crate::event::{Compression, Effort};
 pub(crate) use checkpoint::{Checkpoint, SNAPSHOT_EXTENSION, Snapshot, Ticket};
 pub(crate) use chunk::read_entries;
 pub(crate) use chunking::{Chunking, Slicing};
+pub(crate) use clock::Clock;
 pub(crate) use dead_letters::{BadInput, BadInputKind, DeadLetters, HELD_TAG, OVERFLOW, held_event};
 pub(crate) use emitter::{Gate, Route, RouteProbe};
 pub(crate) use environment::{Environment, Purpose};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Chunking, DeadLetters, Description, Emitter, Environment, Fallback, Formatter, Gate, Handover, Kind, Parser,
+    Chunking, Clock, DeadLetters, Description, Emitter, Environment, Fallback, Formatter, Gate, Handover, Kind, Parser,
     Profile, Purpose, Registry, Selector, Service, Store, StoredState, Template, flat,
 };
 use crate::config::{self, Section, SectionReader, matcher::MessageMatcher};
@@ -267,6 +267,10 @@ impl Setup<'_> {
 
     pub(crate) fn state_path(&self, name: &str) -> PathBuf {
         self.host.state_path(name)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        self.handover().peek("").as_deref().copied().unwrap_or_default()
     }
 
     pub(crate) fn sockets(&self) -> Sockets {

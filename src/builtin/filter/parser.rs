@@ -6,9 +6,9 @@ use serde::Deserialize;
 use super::until_ready::{Readiness, UntilReady};
 use crate::builtin::defaults;
 use crate::config;
-use crate::event::{Accessor, Entries, Event, EventTime, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
+use crate::event::{Accessor, Entries, Event, Raw, Record, Tag, Text, Value, decode, encode, repair_utf8};
 use crate::metrics::{excerpt, warn_throttled};
-use crate::plugin::{DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Parser, Plugin, Reading, Setup};
+use crate::plugin::{Clock, DeadLetters, Filter, Filtered, Flat, ParseError, Parsed, Parser, Plugin, Reading, Setup};
 
 const NO_FIELDS: &[u8] = &[0x80];
 
@@ -59,6 +59,7 @@ impl Plugin for Params {
             // With `reserve_data` the record is passed on, so it must not also become a dead letter.
             rejects: self.emit_invalid_record_to_error && (!self.reserve_data || setup.has_error_label()),
             dead_letters: setup.dead_letters(),
+            clock: setup.clock(),
             params: self,
             scrubbed: String::new(),
             remainder: Vec::new(),
@@ -76,6 +77,7 @@ struct ParserFilter {
     /// Whether a record that fails goes to `@ERROR`.
     rejects: bool,
     dead_letters: DeadLetters,
+    clock: Clock,
     /// The text with its invalid bytes replaced.
     scrubbed: String,
     /// The record without its `key_name` field.
@@ -93,7 +95,7 @@ enum Failure<'a> {
 
 impl Filter for ParserFilter {
     fn filter(&mut self, tag: &Tag, entries: &Entries, out: &mut Filtered) {
-        let now = EventTime::now();
+        let now = self.clock.now();
         let mut parsed = Parsed::new(tag.clone(), now);
         self.parser.announce(entries.iter().filter_map(|event| {
             let bytes = self.params.text_in(event.record).ok()?;
@@ -346,7 +348,7 @@ mod tests {
         let input = entries(&[json!({"log": r#"{"time":5}"#}), json!({"log": "{}"})]);
         let times = |params, parse| run(&section(params, parse), &input).iter().map(|e| e.time).collect::<Vec<_>>();
         assert_eq!(times("reserve_time true", ""), [NOW, NOW]);
-        assert_eq!(times("", "estimate_current_event false"), [EventTime::new(5, 0), NOW]);
+        assert_eq!(times("", "estimate_current_event false"), [crate::event::EventTime::new(5, 0), NOW]);
         assert_ne!(times("", "")[1], NOW);
     }
 

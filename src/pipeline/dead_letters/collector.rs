@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::group::NO_ERROR_LABEL;
+use super::group::{NO_ERROR_LABEL, reason_of_events};
 use crate::config::{self, Place, Section};
 use crate::disk;
 use crate::event::{Batch, encode};
@@ -18,7 +18,7 @@ use crate::pipeline::buffer::{
 use crate::pipeline::metered::MeteredOutput;
 use crate::pipeline::preview::Preview;
 use crate::pipeline::state_folder::StateFolder;
-use crate::pipeline::watch::Watchers;
+use crate::pipeline::watch::{Step, Watchers};
 use crate::plugin::{Chunk, Emitter, Handover, Output, Pressure, Profile, Purpose, ReplayPoint, Sink, WriteError};
 
 pub const NAME: &str = "rejected";
@@ -97,6 +97,10 @@ impl Sink for DeadLetterEmitter {
         let DeadLetterBuffer { buffer, meter, purpose, watchers } = self.target.clone();
         if self.is_rejection {
             pressure.sender().add(Count::Rejected, batch.entries.count());
+        }
+        if purpose == Purpose::Preview {
+            let reason = reason_of_events(self.reason, self.point.as_ref());
+            watchers.show(&meter, &batch.tag, Step::DeadLetters { entries: &batch.entries, reason });
         }
         let output: Emitter = match purpose {
             Purpose::Preview if self.is_rejection => Arc::new(Preview(buffer, watchers.clone())),

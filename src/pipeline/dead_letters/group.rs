@@ -54,7 +54,7 @@ pub fn replay_point(info: &ChunkInfo) -> Option<ReplayPoint> {
     rmp_serde::from_slice(info.key.field(REPLAY_KEY)?.bytes()).ok()
 }
 
-fn reason_of_events(text: &str, point: Option<&ReplayPoint>) -> DeadLetterReason {
+pub fn reason_of_events(text: &str, point: Option<&ReplayPoint>) -> DeadLetterReason {
     match (BadInputKind::of_reason(text), text) {
         (Some(BadInputKind::Unparsed), _) => DeadLetterReason::Unparsed,
         (Some(BadInputKind::TooLong), _) => DeadLetterReason::TooLong,

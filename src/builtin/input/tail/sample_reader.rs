@@ -7,7 +7,7 @@ use super::framing::{EncodedLines, PartialRecord};
 use super::reading::{Batcher, Origin};
 use super::tailer::Tailer;
 use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
-use crate::plugin::{Parsed, SampleReader};
+use crate::plugin::{Clock, Parsed, Pressure, SampleReader};
 use crate::text::Encoding;
 
 pub struct TailSampleReader {
@@ -15,6 +15,7 @@ pub struct TailSampleReader {
     batcher: Batcher,
     /// The sample's file if the source follows it, and otherwise the first file that it does follow.
     file: Option<PathBuf>,
+    patterns: Vec<String>,
 }
 
 impl TailSampleReader {
@@ -23,10 +24,14 @@ impl TailSampleReader {
         followed.sort_by_key(|path| !path.exists());
         let real = |path: &Path| path.canonicalize().ok();
         let own = followed.iter().find(|path| sample.is_some() && real(path) == sample.and_then(real));
-        Self { file: own.or(followed.first()).cloned(), env, batcher: scheduler.batcher }
+        let patterns = scanner.patterns.patterns.clone();
+        Self { file: own.or(followed.first()).cloned(), patterns, env, batcher: scheduler.batcher }
     }
 
-    fn send(&self, parsed: Parsed, origin: &Origin) {
+    fn send(&self, mut parsed: Parsed, origin: &Origin) {
+        let receipt = Receipt::issue(Guarantee::Durable).0;
+        self.batcher.dead_letters.keep(&mut parsed.bad_input, (&parsed.tag, None), &receipt, &mut Pressure::default());
+        receipt.settle();
         for (tag, entries) in parsed.into_parts() {
             let entries = origin.with_path(entries);
             let _ = self.batcher.emitter.emit(Batch { tag, entries, receipt: Receipt::issue(Guarantee::Durable).0 });
@@ -39,11 +44,25 @@ impl SampleReader for TailSampleReader {
         self.file.as_deref()
     }
 
+    fn patterns(&self) -> &[String] {
+        &self.patterns
+    }
+
+    fn set_file(&mut self, file: PathBuf) {
+        self.file = Some(file);
+    }
+
     fn tag(&self) -> Option<String> {
         Some(self.env.tag_for(&self.file().unwrap_or(Path::new("sample")).to_string_lossy()).to_string())
     }
 
-    fn run(&mut self, sample: &[u8], tag: Tag, announce: &mut dyn FnMut(&[u8])) -> Result<(), &'static str> {
+    fn run(
+        &mut self,
+        sample: &[u8],
+        tag: Tag,
+        clock: Clock,
+        announce: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), &'static str> {
         self.batcher.framer.is_ready().then_some(()).ok_or("the source's parser is not ready")?;
         let path = self.file.clone().unwrap_or("sample".into());
         let encoding = Encoding::marked(sample).unwrap_or(self.env.encoding);
@@ -54,7 +73,7 @@ impl SampleReader for TailSampleReader {
             let (bytes, after) = rest.split_at(encoding.line_ends(rest).next().unwrap_or(rest.len()));
             rest = after;
             announce(encoding.decode(bytes).as_deref().map_or(bytes, str::as_bytes));
-            let mut out = Parsed::new(tag.clone(), EventTime::now());
+            let mut out = Parsed::new(tag.clone(), clock.now());
             self.batcher.framer.parse_lines(EncodedLines { bytes, encoding, path: &path }, &mut partial, &mut out);
             if rest.is_empty() {
                 self.batcher.framer.flush(&mut partial, &mut out);

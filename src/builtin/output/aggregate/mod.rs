@@ -18,7 +18,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Accessor, Batch, Block, Entries, EventTime, Guarantee, Number, Receipt, Tag, decode, encode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
-    Checkpoint, Destination, Emitter, Flat, Plugin, Pressure, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Sink,
+    Checkpoint, Clock, Destination, Emitter, Flat, Plugin, Pressure, Purpose, SNAPSHOT_EXTENSION, Service, Setup, Sink,
     Snapshot, Tags,
 };
 use crate::resources::{MemoryShare, blocking};
@@ -82,6 +82,7 @@ impl Plugin for Params {
         let aggregate = Arc::new(Aggregate {
             tag: self.tag.as_str().into(),
             interval: self.interval.0,
+            clock: setup.clock(),
             pending: Arc::new(Pending {
                 plan: self.plan(section)?,
                 window: Mutex::default(),
@@ -149,6 +150,7 @@ fn stat_named(name: &str) -> Option<Stat> {
 struct Aggregate {
     tag: Tag,
     interval: Duration,
+    clock: Clock,
     pending: Arc<Pending>,
     checkpoint: Arc<Checkpoint>,
     /// Whether the open window is kept in the state folder.
@@ -231,7 +233,7 @@ impl Aggregate {
             let max_groups = self.pending.plan.max_groups;
             warn_throttled!(tag, count = count; tag, max_groups, "`max_groups` is reached, so further groups are merged into the overflow group");
         }
-        window.summarize(&self.pending.plan, EventTime::now()).iter().for_each(|summary| entries.push_event(summary));
+        window.summarize(&self.pending.plan, self.clock.now()).iter().for_each(|summary| entries.push_event(summary));
         // Waiting for a full buffer would lengthen the next window, so the backpressure goes to the sources instead.
         let receipt = Receipt::join_as(guarantee, receipts);
         let mut pressure = self.emitter.emit(Batch { tag: self.tag.clone(), entries, receipt });

@@ -1,6 +1,12 @@
 //! `tailfwd try`: shows what becomes of sample lines at each step, and sends and stores nothing.
 
 mod against;
+mod differences;
+mod expected;
+mod outputs;
+mod results;
+mod steps;
+mod summary;
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal, Read};
@@ -8,20 +14,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use parking_lot::Mutex;
 
+use self::expected::ExpectedFile;
+use self::outputs::Outputs;
+use self::results::Recorder;
+use self::steps::StepPrinter;
+use self::summary::Summary;
 use super::config_flags::ConfigFlags;
 use super::console::{Failure, refusal, say};
 use super::log::Style;
 use super::ruby_uses::RubyUse;
 use crate::config;
-use crate::event::{Compression, Events, json};
-use crate::metrics::{self, Meter};
-use crate::pipeline::Candidate;
+use crate::event::Compression;
+use crate::metrics;
 use crate::pipeline::system::{Level, Log};
-use crate::pipeline::watch::{Step, Watcher};
-use crate::plugin::Purpose;
-use crate::text::{Encoding, Strftime, Zone};
+use crate::pipeline::{Candidate, Pipeline};
+use crate::plugin::{Clock, Handover, Purpose};
+use crate::text::Encoding;
 
 const MAX_BYTES: u64 = 16 << 20;
 /// How many lines are read from the source's own log if no sample is given.
@@ -44,23 +53,43 @@ pub struct Try {
     /// Also run the lines through this Fluentd, such as /usr/sbin/td-agent, and show only the events that differ
     #[arg(long, value_name = "FLUENTD")]
     against: Option<String>,
+    /// Compare what the outputs would get with the results stored in this file, and fail if they differ
+    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    expect: Option<PathBuf>,
+    /// Write the file of --expect, instead of comparing with it
+    #[arg(long, requires = "expect")]
+    update: bool,
 }
 
 impl Try {
     pub fn run(&self) -> Result<(), Failure> {
         let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
-        let mut pipeline = self.source.build(&root, Purpose::Preview).map_err(refusal)?;
+        let clock = if self.expect.is_some() { Clock::Fixed(results::FIXED_TIME) } else { Clock::System };
+        let mut pipeline = self.build(&root, clock).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
         let in_ruby = RubyUse::all(&root, &pipeline.plugins).into_iter();
-        let unstarted =
+        let unstarted: HashSet<String> =
             in_ruby.filter(|ruby| ["input", "output"].contains(&&*ruby.kind)).map(|ruby| ruby.place).collect();
-        let printer = Arc::new(StepPrinter { heading: Mutex::default(), unstarted });
+        let printer = Arc::new(StepPrinter::new(unstarted.clone()));
+        let outputs = Arc::new(Outputs::of(&root, &pipeline.plugins, &unstarted));
+        let summary = Arc::new(Summary::new(outputs.clone()));
+        let recorder = Arc::new(Recorder::new(outputs));
+        let shows_steps = self.expect.is_none();
         if self.against.is_none() {
-            pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
+            pipeline.watchers.add(Arc::<Summary>::downgrade(&summary));
+            if shows_steps {
+                pipeline.watchers.add(Arc::<StepPrinter>::downgrade(&printer));
+            } else {
+                pipeline.watchers.add(Arc::<Recorder>::downgrade(&recorder));
+            }
         }
         let mut style = Style::new(Level::Info, &Log::default());
         let listener = printer.clone();
-        style.divert = Some(Box::new(move |message| listener.note(message)));
+        style.divert = Some(Box::new(move |message| {
+            if shows_steps {
+                listener.note(message);
+            }
+        }));
         style.apply();
         metrics::show_all_warnings();
         let runtime = tokio::runtime::Runtime::new()?;
@@ -72,7 +101,11 @@ impl Try {
             None if io::stdin().is_terminal() && self.sample.is_none() => Vec::new(),
             None => bounded(io::stdin())?,
         };
-        if sample.is_empty() && self.sample.is_none() {
+        if self.expect.is_some() {
+            if let Some(file) = results::assumed_file(reader.patterns(), path, &self.source.config) {
+                reader.set_file(file);
+            }
+        } else if sample.is_empty() && self.sample.is_none() {
             let log = reader.file().ok_or("there are no lines to try; name a file of them")?;
             if log.exists() && !log.is_file() {
                 return Err(format!("{} is not a regular file; name a file of lines", log.display()).into());
@@ -84,7 +117,7 @@ impl Try {
         }
         let tag = self.tag.clone().or(reader.tag()).ok_or("this source's senders name the tag; give one with --tag")?;
         say(&about.title());
-        if printer.unstarted.contains(&about.place) {
+        if unstarted.contains(&about.place) {
             say("it runs in Ruby and is not started, so the lines only pass its parser");
         }
         if let Some(fluentd) = &self.against {
@@ -99,17 +132,33 @@ impl Try {
             return against::Comparison { root: &root, source, tag, plugins, plugin_folders: &plugin_folders }
                 .run(fluentd, &sample);
         }
-        let mut number = 0;
         let entered = meter.enter();
-        reader.run(&sample, tag.into(), &mut |line| {
-            number += 1;
-            say("");
-            say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
+        reader.run(&sample, tag.into(), clock, &mut |line| {
+            let number = summary.count_line(line);
+            if shows_steps {
+                say("");
+                say(&format!("line {number}: {}", String::from_utf8_lossy(line).trim_end_matches(['\r', '\n'])));
+            }
         })?;
         drop(entered);
-        *printer.heading.lock() = Some("at shutdown:");
+        printer.begin_shutdown();
         runtime.block_on(pipeline.end_preview());
-        Ok(())
+        summary.print();
+        summary.verdict()?;
+        let Some(expected) = self.expect.as_deref().map(ExpectedFile) else { return Ok(()) };
+        say("");
+        if self.update {
+            expected.write(&recorder.events(), path.into_iter().chain([&*self.source.config]))
+        } else {
+            expected.compare(&recorder.events())
+        }
+    }
+
+    fn build(&self, root: &config::Section, clock: Clock) -> Result<Pipeline, Vec<config::Error>> {
+        let handover = Handover::default();
+        handover.share("", || Arc::new(clock));
+        let plugins = (self.source.registry(), self.source.fluentd());
+        Pipeline::build(root, &self.source.config, plugins, Purpose::Preview, handover)
     }
 
     fn choose(&self, mut candidates: Vec<Candidate>) -> Result<Candidate, Failure> {
@@ -124,12 +173,17 @@ impl Try {
             Some(name) => (1..)
                 .zip(&candidates)
                 .position(|(number, candidate)| candidate.about.id == *name || name.parse() == Ok(number)),
-            None => (candidates.iter().position(tails_sample))
+            None => (candidates.iter().position(tails_sample).filter(|_| self.expect.is_none()))
                 .or_else(|| candidates.iter().position(|candidate| candidate.reads_files))
                 .or((!candidates.is_empty()).then_some(0)),
         };
         let list =
             (1..).zip(&candidates).map(|(number, candidate)| format!("\n  {number}: {}", candidate.about.title()));
+        // Which of them tails the sample depends on where the sample is.
+        let is_ambiguous = candidates.iter().filter(|candidate| candidate.reads_files).count() > 1;
+        if is_ambiguous && self.expect.is_some() && self.chosen.is_none() {
+            return Err(format!("--expect needs --source to name one of these{}", String::from_iter(list)).into());
+        }
         let place = place.ok_or_else(|| format!("the configuration has no such source{}", String::from_iter(list)))?;
         Ok(candidates.swap_remove(place))
     }
@@ -154,62 +208,4 @@ fn bounded(reader: impl Read) -> io::Result<Vec<u8>> {
         bytes.truncate(memchr::memrchr(b'\n', &bytes).unwrap_or(0));
     }
     Ok(bytes)
-}
-
-struct StepPrinter {
-    /// Printed before the next step, if there is one.
-    heading: Mutex<Option<&'static str>>,
-    /// The places of the Ruby inputs and outputs.
-    unstarted: HashSet<String>,
-}
-
-impl StepPrinter {
-    fn print_heading(&self) {
-        self.heading.lock().take().into_iter().flat_map(|heading| ["", heading]).for_each(say);
-    }
-
-    fn note(&self, message: &str) {
-        self.print_heading();
-        // `Step::Unmatched` says the same.
-        if !message.starts_with("no patterns matched") {
-            say(&format!("  ! {message}"));
-        }
-    }
-}
-
-impl Watcher for StepPrinter {
-    fn see(&self, plugin: &Meter, tag: &str, step: Step<'_>) {
-        self.print_heading();
-        let about = plugin.about.lock().clone();
-        let each_event = |indent: &str, bytes: &[u8]| {
-            for event in Events::new(bytes) {
-                let mut text = Vec::new();
-                Strftime::new("%Y-%m-%d %H:%M:%S.%N %z ").write(event.time, &Zone::local(), &mut text);
-                text.extend(format!("{tag} ").bytes());
-                json::write(event.record.raw(), &mut text);
-                say(&format!("{indent}{}", String::from_utf8_lossy(&text)));
-            }
-        };
-        match step {
-            Step::Read(entries) => each_event("  event: ", entries.bytes()),
-            Step::Filtered(entries) if entries.is_empty() => say(&format!("  {} passes nothing on", about.title())),
-            Step::Filtered(entries) => {
-                say(&format!("  {} passes on", about.title()));
-                each_event("    ", entries.bytes());
-            }
-            Step::Taken { .. } if about.id == "rejected" => {
-                say("  there is no <label @ERROR> to take it, so it becomes this dead letter")
-            }
-            Step::Taken { .. } if self.unstarted.contains(&about.place) => say(&format!(
-                "  {} gets it; it runs in Ruby and is not started, so what it would emit is not shown",
-                about.title()
-            )),
-            Step::Taken { .. } => say(&format!("  {} gets it", about.title())),
-            Step::Unmatched(_) => say(&format!("  ! no <match> takes the tag {tag}, so it becomes a dead letter")),
-            Step::Chunked { bytes, is_formatted: false } => each_event("    ", bytes),
-            Step::Chunked { bytes, .. } => {
-                String::from_utf8_lossy(bytes).lines().for_each(|line| say(&format!("    {line}")))
-            }
-        }
-    }
 }

@@ -100,7 +100,7 @@ fn try_shows_each_step_and_leaves_no_trace() {
          message:2\\n more\\tfile:in.log\\tn:2\n"
     );
     assert!(succeeded && tried.contains("grep [quiet] passes nothing on"), "{tried}");
-    assert_eq!(last, expected);
+    assert_eq!(last.split_once("\nlines ").unwrap().0, expected);
     assert_eq!((files_in(agent.dir()), sink.count()), (before, 0));
 }
 

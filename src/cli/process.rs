@@ -28,6 +28,8 @@ const READY: &str = "ready";
 pub struct Account {
     user: Option<(Uid, Option<User>)>,
     group: Option<Gid>,
+    /// Supplementary groups, beside those that the user database gives.
+    further_groups: Vec<Gid>,
 }
 
 impl Account {
@@ -45,7 +47,7 @@ impl Account {
         });
         let user = user.transpose()?;
         let group = group.transpose()?.or_else(|| Some(user.as_ref()?.1.as_ref()?.gid));
-        Ok(Self { user, group })
+        Ok(Self { user, group, ..Self::default() })
     }
 
     /// The owner of a file. If its group is root, that is usually an accident, so the user's primary group is taken.
@@ -53,7 +55,13 @@ impl Account {
         let uid = Uid::from_raw(file.user);
         let user = User::from_uid(uid)?;
         let group = user.as_ref().filter(|_| file.group == 0).map_or(Gid::from_raw(file.group), |user| user.gid);
-        Ok(Self { user: Some((uid, user)), group: Some(group) })
+        Ok(Self { user: Some((uid, user)), group: Some(group), ..Self::default() })
+    }
+
+    /// Adds a supplementary group, as `SupplementaryGroups=` of a systemd unit does.
+    pub fn add_group(&mut self, name: &str) -> Result<(), Failure> {
+        self.further_groups.extend(Self::find(None, Some(name))?.group);
+        Ok(())
     }
 
     /// The user and group ids for files that are created before `switch_to`.
@@ -68,6 +76,9 @@ impl Account {
                 (Some((_, Some(user))), Some(group)) => unistd::initgroups(&CString::new(&*user.name)?, group)?,
                 (Some(_), group) => unistd::setgroups(group.as_slice())?,
                 (None, _) => {}
+            }
+            if !self.further_groups.is_empty() {
+                unistd::setgroups(&[unistd::getgroups()?, self.further_groups.clone()].concat())?;
             }
             self.group.map_or(Ok(()), unistd::setgid)?;
             Ok::<_, Failure>(self.user.as_ref().map_or(Ok(()), |(uid, _)| unistd::setuid(*uid))?)

@@ -42,7 +42,7 @@ pub(crate) use include_folder::{INCLUDE_FOLDER_VARIABLE, USUAL_FOLDER};
 pub(crate) use load::{load, parse};
 pub(crate) use loader::{FolderDefaults, Options};
 pub(crate) use names::{same_name, suggest};
-pub(crate) use secrets::shown_command;
+pub(crate) use secrets::{mask_urls, shown_command};
 pub(crate) use section::{Param, Section};
 pub(crate) use tag_pattern::TagPattern;
 pub(crate) use types::{Mode, Pairs};

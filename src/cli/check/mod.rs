@@ -1,5 +1,6 @@
 //! `tailfwd check`: loads a configuration without starting any plugin, and says what it would do.
 
+mod access;
 mod routes;
 
 use std::io::{self, Write};
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::config_flags::ConfigFlags;
 use super::console::{Failure, counted};
+use super::log::printable;
 use super::ruby_uses::RubyUse;
 use crate::config::{self, Error};
 use crate::metrics::redact;
@@ -30,6 +32,12 @@ pub struct Check {
     /// Print one JSON object, for scripts
     #[arg(long)]
     pub json: bool,
+    /// Check as this user, and list the logs, pos files, buffers and ports that it could not open
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// More groups for the user of --as, such as those of SupplementaryGroups= in its systemd unit
+    #[arg(long, value_name = "GROUP,...", value_delimiter = ',', requires = "user")]
+    groups: Vec<String>,
 }
 
 #[derive(Default)]
@@ -39,22 +47,29 @@ struct Report {
     warnings: Vec<Error>,
     routes: Vec<Node>,
     ruby: Vec<RubyUse>,
+    /// `None` without `--as`, or if the configuration does not load.
+    access_problems: Option<Vec<access::Problem>>,
 }
 
 impl Check {
     /// What `--dry-run` does.
     pub fn dry_run(source: ConfigFlags) -> Self {
-        Self { source, run_commands: true, json: false }
+        Self { source, run_commands: true, json: false, user: None, groups: Vec::new() }
     }
 
     pub fn run(&self) -> Result<(), Failure> {
+        if let Some(user) = &self.user {
+            access::become_user(user, &self.groups)?;
+        }
         let report = self.report();
         let mut out = io::stdout().lock();
         let printed =
             if self.json { writeln!(out, "{}", self.as_json(&report)) } else { self.print(&report, &mut out) };
-        match report.errors.len() {
-            0 => Ok(printed?),
-            count => Err(format!("the configuration is refused: {}", counted(count, "error")).into()),
+        let for_user = self.user.as_ref().map(|user| format!(" for {user}")).unwrap_or_default();
+        match (report.errors.len(), report.access_problems.as_ref().map_or(0, Vec::len)) {
+            (0, 0) => Ok(printed?),
+            (0, count) => Err(format!("access is missing{for_user}: {}", counted(count, "problem")).into()),
+            (count, _) => Err(format!("the configuration is refused{for_user}: {}", counted(count, "error")).into()),
         }
     }
 
@@ -76,6 +91,7 @@ impl Check {
                     routes::trace(&Outline::read(root.untracked(), &mut Vec::new()), &pipeline.plugins);
                 redact_all(&mut routes);
                 report.ruby = RubyUse::all(&root, &pipeline.plugins);
+                report.access_problems = self.user.as_ref().map(|_| access::problems(&pipeline, &root));
                 (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
             }
             Err(errors) => report.errors = errors,
@@ -98,6 +114,7 @@ impl Check {
             "commands_run": self.run_commands,
             "routes": report.routes,
             "ruby": report.ruby,
+            "access": self.user.as_ref().map(|user| json!({"user": user, "problems": report.access_problems})),
         })
     }
 
@@ -120,7 +137,11 @@ impl Check {
         if report.errors.is_empty() {
             writeln!(out, "the configuration is valid, with {}", counted(report.warnings.len(), "warning"))?;
         }
-        Ok(())
+        let Some((user, problems)) = self.user.as_ref().zip(report.access_problems.as_ref()) else { return Ok(()) };
+        if problems.is_empty() {
+            writeln!(out, "{} can open the logs, pos files, buffers and ports", printable(user))?;
+        }
+        problems.iter().try_for_each(|problem| writeln!(out, "access: {}", printable(&problem.one_line())))
     }
 }
 
@@ -188,7 +209,7 @@ mod tests {
         .into();
         let (routes, warnings) = routes::trace(&Outline::read(root.untracked(), &mut Vec::new()), &plugins);
         let report = Report { routes, warnings, ruby: RubyUse::all(&root, &plugins), ..Report::default() };
-        let check = Check { source: ConfigFlags::default(), run_commands: false, json: false };
+        let check = Check { run_commands: false, ..Check::dry_run(ConfigFlags::default()) };
         let mut out = Vec::new();
         check.print(&report, &mut out).unwrap();
         let expected = "\

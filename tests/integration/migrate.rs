@@ -2,6 +2,8 @@
 
 use std::process::{Command, Stdio};
 
+use serde_json::{Value, json};
+
 use crate::support::{Agent, files_in, forward, free_port, tail, wait_until};
 
 const TAILFWD: &str = env!("CARGO_BIN_EXE_tailfwd");
@@ -48,6 +50,15 @@ impl Host {
         let output = self.command(TAILFWD, &format!("migrate --timeout 1 {flags}")).output().unwrap();
         let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(output.status.success() == succeeds && printed.contains(text), "{printed}");
+    }
+
+    /// Standard output must hold nothing but the object.
+    #[track_caller]
+    fn json(&self, flags: &str) -> Value {
+        let output = self.command(TAILFWD, &format!("migrate --timeout 1 --json {flags}")).output().unwrap();
+        let object: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(object["ok"], output.status.success(), "{object}");
+        object
     }
 
     #[track_caller]
@@ -167,4 +178,79 @@ fn a_way_back_that_fails_leaves_tailfwd_running() {
     host.0.append("agent.conf", "<match x>\n@type unknown\n</match>\n");
     host.expect("--rollback", false, "does not load");
     host.assert_runs_only("tailfwd");
+}
+
+#[test]
+fn json_describes_the_report_the_switch_the_rollback_and_a_failure() {
+    let host = Host::new("");
+    let summary = |flags: &str| {
+        let object = host.json(flags);
+        let fields = ["action", "outcome", "ok"].map(|name| object[name].clone());
+        json!([fields, object["old_service"]["enabled"], object["new_service"]["running"]])
+    };
+    assert_eq!(summary(""), json!([["report", "ready", true], true, false]));
+    assert_eq!(host.json("")["pos_files"], json!([host.0.path("in.pos")]));
+    assert_eq!(summary("--apply"), json!([["apply", "switched", true], false, true]));
+    assert_eq!(summary("--apply"), json!([["apply", "already_switched", true], false, true]));
+    let back = host.json("--rollback");
+    assert_eq!([&back["outcome"], &back["steps"][0]], ["rolled_back", "start tailfwd.service"]);
+
+    host.0.append("agent.conf", "<match x>\n@type http\nendpoint \"ftp://user:hunter2secret@127.0.0.1\"\n</match>\n");
+    let refused = host.json("--apply");
+    assert_eq!(json!([refused["outcome"], refused["loads"], refused["steps"]]), json!(["failed", false, []]));
+    assert!(!refused.to_string().contains("hunter2secret"), "{refused}");
+    let unknown = host.json("--unit fluentd");
+    assert!(unknown["error"].as_str().unwrap().contains("--unit") && unknown["old_service"].is_null(), "{unknown}");
+}
+
+#[test]
+fn another_configuration_must_share_the_pos_files_and_buffers() {
+    let host = Host::new("");
+    let config = String::from_utf8(host.0.read("agent.conf")).unwrap();
+    let flag = format!("-c {}", host.0.path("new.conf").display());
+    host.0.write("new.conf", config.replace("in.pos", "new.pos"));
+    host.expect(&format!("--apply --force {flag}"), false, "agent.conf has the pos file");
+    host.0.write("new.conf", config.replace("heartbeat_type", "buffer_type file\nbuffer_path chunks\nheartbeat_type"));
+    host.expect(&flag, false, "new.conf has the file buffer");
+    assert!(!host.0.path(DROP_IN).exists());
+
+    host.0.write("new.conf", &config);
+    host.expect(&format!("--apply {flag}"), true, "tailfwd has replaced");
+    let drop_in = String::from_utf8(host.0.read(DROP_IN)).unwrap();
+    assert!(drop_in.contains("/new.conf\"\nEnvironmentFile=") && !drop_in.contains("agent.conf"), "{drop_in}");
+    assert_eq!(host.json("")["configuration"], json!(host.0.path("new.conf")));
+    host.expect(&format!("--apply -c {}", host.0.path("agent.conf").display()), false, "roll back first");
+    host.0.write("new.conf", config.replace("in.pos", "new.pos"));
+    host.expect("--rollback", false, "read twice");
+
+    // Fluentd's routes may differ, so it is not left to read undelivered lines again.
+    host.0.write("new.conf", &config);
+    host.0.append("in.log", "a\n");
+    wait_until("the line is queued", || host.0.report("out")["buffer"]["queued_chunks"] != 0);
+    host.expect("--rollback", false, "Fluentd would not see them");
+    assert_eq!(host.json("--rollback --force")["replay_commands"].as_array().unwrap().len(), 1);
+    host.assert_runs_only("td-agent");
+}
+
+#[test]
+fn the_old_services_own_buffers_must_flush_even_if_tailfwd_cannot_build_them() {
+    let host = Host::new("<system>\nlog_level error\n</system>\n<match x>\n@type from_a_gem\n</match>\n");
+    host.0.write("new.conf", tail("format none") + "<match **>\n@type null\n</match>\n");
+    host.systemctl("start td-agent");
+    host.expect(&format!("--apply -c {}", host.0.path("new.conf").display()), false, "has not flushed");
+    host.assert_runs_only("td-agent");
+}
+
+#[test]
+fn a_configuration_that_is_not_found_is_named_and_proved_by_its_pos_files() {
+    let host = Host::new("");
+    std::fs::rename(host.0.path("agent.conf"), host.0.path("real.conf")).unwrap();
+    let flag = format!("-c {}", host.0.path("real.conf").display());
+    host.expect("", false, "does not load");
+    host.expect(&flag, false, "has never written the pos file");
+    host.0.write("in.pos", "");
+    host.systemctl("start td-agent");
+    host.expect(&flag, false, "does not seem to have the pos file");
+    let _held_open = std::fs::File::options().write(true).open(host.0.path("in.pos")).unwrap();
+    host.expect(&flag, true, "cannot be read, so the two are not compared");
 }

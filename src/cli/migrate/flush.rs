@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::Value as Json;
 
 use super::old_service::OldService;
+use super::steps::Steps;
 use super::survey::Survey;
 use crate::cli::Failure;
 use crate::disk::with_suffix;
@@ -19,9 +20,10 @@ use crate::net::http::client::{Client, Options, Request};
 const FLUSH_WAIT: Duration = Duration::from_secs(4);
 const LOG_TAIL_BYTES: u64 = 4 << 20;
 
-pub fn flush(old: &OldService, survey: &Survey, timeout: Duration) -> Result<(), Failure> {
-    old.unit.flush()?;
-    if !survey.outputs.iter().any(|output| output.is_in_memory) {
+pub fn flush(old: &OldService, survey: &Survey, timeout: Duration, steps: &mut Steps) -> Result<(), Failure> {
+    steps.flush(&old.unit)?;
+    // Any output of a configuration that tailfwd cannot build may have a memory buffer.
+    if survey.errors.is_empty() && !survey.outputs.iter().any(|output| output.is_in_memory) {
         return Ok(());
     }
     std::thread::sleep(FLUSH_WAIT);

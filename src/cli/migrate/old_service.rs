@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 
 use super::systemd::{Properties, Unit};
 use crate::cli::console::Failure;
+use crate::config;
+use crate::metrics::HIDDEN;
 
 const UNITS: [&str; 2] = ["fluentd.service", "td-agent.service"];
 /// tailfwd must not inherit this variable: it loads Ruby's jemalloc, which is removed with the old package.
 const PRELOAD: &str = "LD_PRELOAD";
 /// The variable that names the Fluentd which runs the Ruby plugins.
 pub const FLUENTD: &str = "TAILFWD_FLUENTD";
+/// The key under which the drop-in records the file of `migrate -c`, as a JSON string. systemd ignores keys with `X-`.
+const CHOSEN_CONFIG: &str = "X-Configuration";
 /// Settings of the old unit that decide which files and ports the agent can use.
 const INHERITED: [&str; 4] = ["SupplementaryGroups", "AmbientCapabilities", "UMask", "WorkingDirectory"];
 /// The variables of td-agent 2's init script, with their defaults.
@@ -26,6 +30,8 @@ pub struct OldService {
     pub group: Option<String>,
     /// The old service's flags, without the user, group, log and daemon flags, which the drop-in replaces.
     pub options: Vec<String>,
+    /// The file that tailfwd runs instead of the service's own. It is absolute.
+    pub chosen_config: Option<String>,
     pub log: Option<PathBuf>,
     pub environment_files: Vec<PathBuf>,
     /// Includes the variables of `environment_files`.
@@ -118,6 +124,7 @@ impl OldService {
             user: user.or(properties.get("User").map(str::to_owned)).unwrap_or("root".into()),
             group: group.or(properties.get("Group").map(str::to_owned)),
             options,
+            chosen_config: None,
             log: log.map(PathBuf::from),
             environment_files: present,
             environment,
@@ -127,23 +134,59 @@ impl OldService {
         })
     }
 
+    /// The flags of tailfwd's service.
+    pub fn new_options(&self) -> Vec<String> {
+        let mut options = self.options.clone();
+        if let Some(config) = &self.chosen_config {
+            take_option(&mut options, &["-c", "--config"]);
+            options.extend(["-c".into(), config.clone()]);
+        }
+        options
+    }
+
+    /// The old service's flags without the text of an inline configuration, which may hold secrets.
+    pub fn shown_options(&self) -> Vec<String> {
+        let mut shown = Vec::new();
+        let mut words = self.options.iter();
+        while let Some(word) = words.next() {
+            let Some(flag) = ["-i", "--inline-config"].into_iter().find(|flag| word.starts_with(flag)) else {
+                shown.push(config::shown_command(word));
+                continue;
+            };
+            if word == flag {
+                words.next();
+            }
+            shown.extend([flag, HIDDEN].map(String::from));
+        }
+        shown
+    }
+
     /// With `Conflicts`, even a host on which both are enabled starts only one.
     pub fn drop_in(&self, program: &str) -> String {
         let Unit(old) = &self.unit;
         let user = &self.user;
         let group = self.group.as_deref().unwrap_or_default();
         let log = super::paths::log_path().display().to_string();
-        let words = [program, "-o", &log].into_iter().chain(self.options.iter().map(|word| &**word));
+        let options = self.new_options();
+        let chosen =
+            self.chosen_config.as_ref().map(|config| format!("{CHOSEN_CONFIG}={}\n", serde_json::json!(config)));
+        let chosen = chosen.unwrap_or_default();
+        let words = [program, "-o", &log].into_iter().chain(options.iter().map(|word| &**word));
         let command = Vec::from_iter(words.map(|word| quoted(word).replace('$', "$$"))).join(" ");
         format!(
             "# Written by `tailfwd migrate --apply`, and removed by `--rollback`.\n\
-             [Unit]\nConflicts={old}\nAfter={old}\n\n\
+             [Unit]\nConflicts={old}\nAfter={old}\n{chosen}\n\
              [Service]\nUser={user}\nGroup={group}\nExecStart=\nExecStart={command}\nEnvironmentFile=\nSupplementaryGroups=\n\
              {}\nUnsetEnvironment={PRELOAD}\n\
              # The configuration may write wherever it did before.\nProtectSystem=no\nProtectHome=no\nNoNewPrivileges=no\n",
             self.settings.join("\n")
         )
     }
+}
+
+/// The `chosen_config` with which a drop-in was written.
+pub fn recorded_config(drop_in: &Properties) -> Option<String> {
+    serde_json::from_str(drop_in.get(CHOSEN_CONFIG)?).ok()
 }
 
 /// How many of the words come before Fluentd's flags. The program may be Ruby or Bundler, with flags of its own and then
@@ -261,6 +304,20 @@ mod tests {
         ] {
             assert_eq!(of(command, file).environment[FLUENTD], fluentd);
         }
+    }
+
+    #[test]
+    fn a_chosen_configuration_replaces_the_services_and_is_recorded() {
+        let shown =
+            "Id=a\nEnvironmentFiles=/etc/default/a\nExecStart={ argv[]=/fluentd --config=/old.conf $OPTIONS ; }";
+        let mut old = old(shown, r#"OPTIONS="-i 'key one' --inline-config=two -ithree -q""#);
+        let hidden = format!("--config=/old.conf -i {HIDDEN} --inline-config {HIDDEN} -i {HIDDEN} -q");
+        assert_eq!(old.shown_options().join(" "), hidden);
+        assert_eq!(recorded_config(&Properties(old.drop_in("/t"))), None);
+        old.chosen_config = Some("/5% \"new\".conf".into());
+        let drop_in = old.drop_in("/t");
+        assert!(drop_in.contains(r#""-q" "-c" "/5%% \"new\".conf""#) && !drop_in.contains("old.conf"), "{drop_in}");
+        assert_eq!(recorded_config(&Properties(drop_in)), old.chosen_config);
     }
 
     #[test]

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use super::old_service::{FLUENTD, OldService};
 use super::paths::own_unit;
-use super::survey::{self, Survey};
+use super::survey::{self, Surveys};
 use super::systemd::Unit;
 use crate::cli::console::{Failure, say};
 use crate::disk::folder_of;
 
-pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
+pub fn print(old: &OldService, surveys: &Surveys, conflicts: &[String]) -> Result<(), Failure> {
+    let survey = &surveys.chosen;
     let state = |unit: &Unit| {
         let running = if unit.is_running()? { "running" } else { "stopped" };
         let enabled = if unit.is_enabled()? { "enabled" } else { "disabled" };
@@ -29,10 +30,15 @@ pub fn print(old: &OldService, survey: &Survey) -> Result<(), Failure> {
     };
     list("services", vec![state(&old.unit)?, state(&own_unit())?]);
     list("user", vec![old.user.clone()]);
-    list("options", Vec::from_iter((!old.options.is_empty()).then(|| old.options.join(" "))));
+    list("options", Vec::from_iter((!old.options.is_empty()).then(|| old.shown_options().join(" "))));
     list("fluentd", Vec::from_iter(old.environment.get(FLUENTD).filter(|command| !command.is_empty()).cloned()));
     list("environment files", paths(&old.environment_files));
     list("configuration", vec![format!("{} {verdict}", survey.config.display())]);
+    if let Some(other) = &surveys.other {
+        let remark = if other.stores.is_some() { "" } else { " cannot be read, so the two are not compared" };
+        list("old configuration", vec![format!("{}{remark}", other.config.display())]);
+        list("conflicts", conflicts.into());
+    }
     list("errors", survey.errors.clone());
     list("warnings", survey.warnings.clone());
     let found = |items: Vec<String>| match items.is_empty() && !survey.errors.is_empty() {

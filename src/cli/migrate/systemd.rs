@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output, Stdio};
 
-use crate::cli::console::{Failure, say};
+use crate::cli::console::Failure;
 
 #[derive(Clone)]
 pub struct Unit(pub String);
@@ -60,13 +60,11 @@ impl Unit {
 
     /// Runs a verb such as `start` or `disable`.
     pub fn run(&self, verb: &str) -> Result<(), Failure> {
-        say(&format!("{verb} {}", self.0));
         checked(&[verb, &self.0]).map(drop)
     }
 
     /// Both agents flush on USR1.
     pub fn flush(&self) -> Result<(), Failure> {
-        say(&format!("flush {}", self.0));
         let pid = self.pid()?.and_then(|pid| rustix::process::Pid::from_raw(pid as i32));
         Ok(rustix::process::kill_process(pid.ok_or("the service has no main process")?, rustix::process::Signal::USR1)?)
     }

@@ -143,7 +143,8 @@ fn results_do_not_depend_on_the_clock_the_folder_or_line_numbers() {
 fn an_edited_file_is_read_and_a_damaged_one_names_its_line() {
     let agent = recorded();
     let stored = expected_text(&agent);
-    agent.write("expected", format!("\u{feff}{}", stored.replace('\n', "\r\n\r\n")));
+    let edited = stored.replace("T10:00:02Z", " 15:30:02+05:30");
+    agent.write("expected", format!("\u{feff}{}", edited.replace('\n', "\r\n\r\n")));
     assert_try(&agent, "--expect expected", true, &["as expected: 5 events"]);
     for damaged in [stored.replace("\"?\"}}", "\"?\"}"), stored.replace("\"reason\"", "\"raeson\"")] {
         agent.write("expected", damaged);

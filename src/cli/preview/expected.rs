@@ -58,8 +58,12 @@ fn render(events: &[StoredEvent]) -> serde_json::Result<String> {
 /// An error starts with the number of its line.
 fn parse(text: &str) -> Result<Vec<Numbered>, String> {
     let lines = (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty());
-    let read = |(line, text)| match serde_json::from_str(text) {
-        Ok(event) => Ok(Numbered { line, event }),
+    let read = |(line, text)| match serde_json::from_str::<StoredEvent>(text) {
+        Ok(mut event) => {
+            // A time that was typed with an offset is the same time.
+            event.time = event.time.parse::<jiff::Timestamp>().map_or(event.time, |time| time.to_string());
+            Ok(Numbered { line, event })
+        }
         Err(error) => {
             let why = error.to_string().replace(" at line 1 column ", " at column ");
             Err(format!("{line}: this line is not a stored event: {why}; mend it, or add --update to rewrite the file"))

@@ -18,7 +18,7 @@ use crate::metrics::Meter;
 use crate::metrics::dead_letters::DeadLetterReason;
 use crate::pipeline::watch::{Step, Watcher};
 
-/// 2000-12-31 12:00 UTC. It ends a leap year, so that every date without a year falls in that year. Stored results
+/// 2000-12-31 12:00 UTC. It ends a leap year, so that February 29 without a year is a valid date. Stored results
 /// contain it, so it must never change.
 pub const FIXED_TIME: EventTime = EventTime::new(978_264_000, 0);
 /// The time of an event that has none of its own.

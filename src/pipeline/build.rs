@@ -221,8 +221,8 @@ impl Builder {
         let description = scope.description.lock().clone();
         let purpose = scope.environment().purpose;
         let needs_sample_reader = purpose == Purpose::Preview && !description.reads_files;
-        let sample_reader = needs_sample_reader
-            .then(|| LineByLine::build(&Setup::new(section.reading(&rewritten), &scope), description.sample_parser));
+        let sample_reader =
+            needs_sample_reader.then(|| LineByLine::build(&Setup::new(section.reading(&rewritten), &scope)));
         let services = self.built.borrow_mut().services.split_off(earlier_services);
         let files = self.takeover.plugin_files.lock()[earlier_files..].to_vec();
         let surroundings = (
@@ -273,7 +273,7 @@ impl Builder {
             Action::Output(Store { output: scope.build_output(section)?, selector })
         };
         Ok(Rule {
-            identity: scope.names.identity,
+            version: identity::filter_version(&section, &scope.names.identity),
             pattern: pattern.clone(),
             workers: workers.clone(),
             restores_order: scope.restores_order.get(),

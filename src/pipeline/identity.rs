@@ -119,6 +119,14 @@ pub fn source_keys(section: &Section) -> Keys {
     keys.into_iter().map(|key| key.map(hash)).collect()
 }
 
+/// A filter's name in a replay point. It changes with the filter's parameters, since dead letters must pass an edited
+/// filter again: it may now remove a secret.
+pub fn filter_version(section: &Section, identity: &str) -> String {
+    let mut anywhere = without_id(section);
+    anywhere.arg.clear();
+    format!("{identity}:{:016x}", hash(anywhere.outline()))
+}
+
 /// The number of leading keys that identify a filter for certain. The others are guesses, used only if unambiguous.
 const EXACT_FILTER_KEYS: usize = 2;
 

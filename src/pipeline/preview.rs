@@ -33,9 +33,9 @@ pub struct LineByLine {
 }
 
 impl LineByLine {
-    pub fn build(setup: &Setup<'_>, parser: Option<&str>) -> Option<Box<dyn SampleReader>> {
+    pub fn build(setup: &Setup<'_>) -> Option<Box<dyn SampleReader>> {
         let mut section = setup.section().raw.clone();
-        let default = parser.or(Some("json"));
+        let default = Some("json");
         let parser = setup.parser(default).or_else(|_| {
             section.children.clear();
             setup.with_section(&section).parser(default)

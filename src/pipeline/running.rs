@@ -101,7 +101,7 @@ impl Pipeline {
         let meters = pipeline.sources.iter().map(|source| &source.meter).chain(&pipeline.meters);
         let meters = Vec::from_iter(meters.map(Arc::clone));
         running.start_history(&meters, &plan.folders).await;
-        running.offer_dead_letters(&plan.folders).await;
+        running.offer_dead_letters(&plan.folders);
         let pipeline = &running.pipeline;
         pipeline.meter_registry.publish(meters, memory_limit);
         let takeover = pipeline.takeover.clone();
@@ -145,14 +145,14 @@ impl Running {
     }
 
     /// Makes the dead letters in these state folders known to `status`, to their outputs and to `buffer replay`.
-    async fn offer_dead_letters(&mut self, state_folders: &[PathBuf]) {
+    fn offer_dead_letters(&mut self, state_folders: &[PathBuf]) {
         let pipeline = &self.pipeline;
         let folders = ChunkFolders { state_folders: state_folders.into(), ..pipeline.chunk_folders() };
         let index = Arc::new(DeadLetterIndex::new(folders.parts(&["aside", "rejected"]), folders.outputs.clone()));
         let Some((collector, outputs)) = pipeline.buffers.split_last() else { return };
         index.report_for(collector);
         for buffer in outputs.iter().filter(|_| pipeline.takeover.state.environment.purpose == Purpose::Run) {
-            let resend = resend_after_recovery(buffer.clone(), index.clone(), pipeline.history.clone());
+            let resend = resend_after_recovery(buffer.clone(), index.clone());
             self.timers.spawn(buffer.meter().over(resend));
         }
         let source = |source: &Source| ReplaySource {
@@ -169,7 +169,7 @@ impl Running {
             outputs: pipeline.outputs.clone(),
             history: pipeline.history.clone(),
         };
-        pipeline.replayer.clone().publish(targets).await;
+        pipeline.replayer.publish(targets);
     }
 
     fn start_timers(&mut self) {

@@ -3,18 +3,20 @@
 //! Chunks go to the output that they were meant for, and become dead letters if it is gone. The manifest lists each
 //! folder from before the first chunk is saved there until the last one is gone.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::manifest::{self, Manifest, OutputRecord, SectionRecord, canonical};
 use super::state_folder::StateFolder;
 use crate::disk::{self, Access, Disk, File};
 use crate::metrics::{Count, Meter, warn_throttled};
-use crate::pipeline::buffer::Layout;
-use crate::plugin::{Handover, SNAPSHOT_EXTENSION};
+use crate::pipeline::buffer::{Found, Layout, OUTPUT_REMOVED};
+use crate::plugin::{Chunking, Handover, SNAPSHOT_EXTENSION};
 
 /// The running configuration's manifest, which may not have been saved yet.
 #[derive(Default)]
@@ -45,7 +47,8 @@ pub struct TakeoverPlan {
     pub folders: Vec<PathBuf>,
     /// The layouts of all buffers.
     used: Vec<Layout>,
-    gone: Vec<Layout>,
+    /// Each with the identity of its output.
+    gone: Vec<(Layout, String)>,
 }
 
 impl Takeover {
@@ -145,6 +148,10 @@ impl Takeover {
         let layouts = Vec::from_iter(outputs.iter().map(own));
         let mut used = layouts.concat();
 
+        let renamed =
+            outputs.iter().zip(&pairs).filter_map(|(new, old)| Some((&*records[(*old)?].identity, &*new.identity)));
+        self.rename_dead_letters(&renamed.filter(|(old, new)| old != new).collect(), &folders);
+
         let mut manifest = Manifest::at(self.home.clone());
         manifest.sections = sections.into();
         let mut homes = Vec::from_iter(earlier.iter().map(|manifest| manifest.home.clone()));
@@ -176,7 +183,7 @@ impl Takeover {
         let mut gone = Vec::new();
         for (_, mut record) in records.into_iter().enumerate().filter(|(index, _)| !pairs.contains(&Some(*index))) {
             record.layouts.retain(|layout| !used.contains(layout));
-            gone.extend(record.layouts.iter().cloned());
+            gone.extend(record.layouts.iter().map(|layout| (layout.clone(), record.identity.clone())));
             manifest.outputs.extend(Some(record).filter(|record| !record.layouts.is_empty()));
         }
 
@@ -189,6 +196,25 @@ impl Takeover {
         self.save();
         self.fetch_plugin_files(&folders)?;
         Ok(TakeoverPlan { former, folders, used, gone })
+    }
+
+    /// Dead letters follow an output whose identity has changed, as the chunks in its buffer do.
+    fn rename_dead_letters(&self, new_identities: &HashMap<&str, &str>, folders: &[PathBuf]) {
+        for folder in folders.iter().filter(|_| !new_identities.is_empty()).map(|folder| folder.join("aside")) {
+            let store = self.state.store(&Layout::in_folder(folder));
+            let rename = |mut chunk: Found| {
+                let Some(&new) = chunk.info.output.as_deref().and_then(|old| new_identities.get(old)) else {
+                    return Ok(());
+                };
+                chunk.info.output = Some(new.into());
+                store.update_meta(&chunk)
+            };
+            if let Err(error) =
+                store.recover(&Chunking::default(), false).and_then(|chunks| chunks.into_iter().try_for_each(rename))
+            {
+                tracing::warn!(folder = %store.layout.folder.display(), %error, "dead letters cannot follow their edited output");
+            }
+        }
     }
 
     fn holds_anything(&self, earlier: &Path) -> bool {
@@ -254,8 +280,13 @@ impl Takeover {
     /// a successful start. Blocks.
     pub fn finish(&self, plan: &TakeoverPlan) {
         let unowned = plan.folders.iter().flat_map(|folder| self.state.unowned_spills(folder));
-        let gone = distinct(plan.gone.iter().cloned().chain(unowned));
-        gone.iter().filter(|layout| !plan.used.contains(layout)).for_each(|layout| self.chunks_to_dead_letters(layout));
+        let mut gone = IndexMap::<Layout, String>::from_iter(plan.gone.iter().cloned());
+        for layout in unowned {
+            let identity = layout.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            gone.entry(layout).or_insert(identity);
+        }
+        gone.retain(|layout, _| !plan.used.contains(layout));
+        gone.iter().for_each(|(layout, identity)| self.chunks_to_dead_letters(layout, identity));
         let is_used =
             |name: &Path| self.plugin_files.lock().iter().any(|own| own.file_name() == Some(name.as_os_str()));
         for folder in plan.folders.iter().map(|folder| folder.join("plugins")) {
@@ -266,16 +297,13 @@ impl Takeover {
         }
     }
 
-    fn chunks_to_dead_letters(&self, layout: &Layout) {
+    fn chunks_to_dead_letters(&self, layout: &Layout, identity: &str) {
         let undeliverable = &self.state.undeliverable;
         let folder = layout.folder.display();
         let moved_to = undeliverable.folder().display();
-        let reason = "its output is no longer configured";
-        match self
-            .state
-            .store(layout)
-            .drain(undeliverable, |info, chunk| undeliverable.keep(chunk, info.is_formatted, reason, None).map(drop))
-        {
+        match self.state.store(layout).drain(undeliverable, |info, chunk| {
+            undeliverable.keep(chunk, info.is_formatted, OUTPUT_REMOVED, Some(identity)).map(drop)
+        }) {
             Ok(0) => {}
             Ok(events) => {
                 Meter::agent().add(Count::SetAside, events);

@@ -25,8 +25,6 @@ pub struct Description {
     pub(crate) branches: Vec<(Option<String>, Tags)>,
     /// For an input: it reads files, and can stop at their ends. `--once` runs only such inputs.
     pub(crate) reads_files: bool,
-    /// For an input with no `<parse>` section: the parser that `tailfwd try` uses, if not `json`.
-    pub(crate) sample_parser: Option<&'static str>,
     /// For an output: its format writes the bytes of a string as they are, in any encoding.
     pub(crate) writes_raw_text: bool,
     /// For a filter whose result depends on whether the outputs after it write raw text.

@@ -104,26 +104,28 @@ fn after_a_full_disk_a_broken_parser_and_a_restart_status_gets_every_line_delive
 
 #[test]
 #[ignore = "needs bubblewrap"]
-fn dead_letters_and_counts_wait_for_room_in_the_state_folder() {
-    let Some(disk) = small_disk("dead_letters_and_counts_wait_for_room_in_the_state_folder") else { return };
+fn a_full_state_folder_hides_no_dead_letter_and_loses_no_count() {
+    let Some(disk) = small_disk("a_full_state_folder_hides_no_dead_letter_and_loses_no_count") else { return };
     let sink = Sink::start();
     let config = |format: &str| {
         format!("<system>\nroot_dir {disk}\n</system>\n{}{}", tail(format), forward("app", sink.port, ""))
     };
     let mut agent = Agent::new(&config("format json"));
     agent.start();
+    wait_until("the history has its space", || std::fs::exists(format!("{disk}/plugins/agent.history")).unwrap());
     fill(&disk);
     agent.write("in.log", "one\ntwo\n");
     wait_until("the lines are dead letters", || kept(&agent) == 2);
     let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
     assert!(!has_succeeded && text.contains("No space left on device"), "{text}");
 
-    std::fs::remove_file(format!("{disk}/ballast")).unwrap();
     agent.stop();
+    std::fs::remove_file(format!("{disk}/ballast")).unwrap();
     agent.configure(&config("format none"));
     agent.start();
-    assert_eq!(since(&agent)["read"], 2);
-    assert!(agent.command(&["buffer", "replay"]).0);
+    // The lines could not be kept, so they are read a second time.
+    wait_until("both runs are counted", || since(&agent)["read"] == 4);
+    assert_eq!(since(&agent)["starts"], 2);
     sink.wait_for(2);
     assert_eq!(sink.messages(), ["one", "two"]);
 }
@@ -155,7 +157,7 @@ fn counts_and_gaps_outlive_reloads_restarts_and_crashes() {
     agent.wait();
     agent.start();
     wait_until("the start is saved", || {
-        !agent.read(".in.pos.tailfwd/plugins/agent.history").ends_with(b"\"is_last\":true}\n")
+        !agent.read(".in.pos.tailfwd/plugins/agent.history").trim_ascii_end().ends_with(b"\"is_last\":true}")
     });
     agent.kill();
     agent.append(".in.pos.tailfwd/plugins/agent.history", r#"{"time":1,"figu"#);

@@ -54,7 +54,7 @@ fn a_corrected_parser_gets_the_kept_lines_with_their_file_and_joins_them() {
     assert!(agent.command(&["status"]).0, "lines that did not parse are not in the way");
 
     let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
-    assert!(!has_succeeded && text.contains("unparsed, in: replayed 4 dead letters, but 4 failed again"), "{text}");
+    assert!(!has_succeeded && text.contains("unparsed, in: tried 4 dead letters; failed again and kept: 4"), "{text}");
     change(
         &mut agent,
         &[&tail("format multiline\nformat_firstline /^>/\nformat1 /^> (?<message>.*)/\npath_key file"), &rest],
@@ -95,6 +95,52 @@ fn events_without_a_route_pass_each_filter_once_also_a_new_one() {
     change(&mut agent, &[&source, "<label @APP>\n", &rules, "</label>"]);
     replay(&agent);
     assert_eq!(records(&sink, 1), [json!({"message": "line", "marks": "oldnew"})]);
+}
+
+#[test]
+fn an_edited_filter_runs_again_so_that_what_it_now_removes_is_not_delivered() {
+    let sink = Sink::start();
+    let filter = |body: &str| format!("<filter app>\n@type record_transformer\n{body}\n</filter>\n");
+    let mut agent = Agent::new(&(tail("format json") + &filter("remove_keys other")));
+    agent.write("in.log", "{\"user\":\"a\",\"password\":\"b\"}\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unmatched": 1}));
+    change(&mut agent, &[&tail("format json"), &filter("remove_keys password"), &forward("app", sink.port, "")]);
+    replay(&agent);
+    assert_eq!(records(&sink, 1), [json!({"user": "a"})]);
+}
+
+#[test]
+fn a_filter_does_not_join_the_replayed_lines_of_two_files() {
+    let sink = Sink::start();
+    let source = |format: &str| tail(format).replace("path in.log", "path in*.log");
+    let concat = "<filter app>\n@type concat\nkey message\nmultiline_start_regexp /^START/\n</filter>\n";
+    let rest = concat.to_owned() + &forward("app", sink.port, "");
+    let mut agent = Agent::new(&(source("format json") + &rest));
+    agent.write("in1.log", "START a\n a1\nSTART b\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 3}));
+    agent.write("in2.log", " c1\n");
+    agent.stop();
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 4}));
+    change(&mut agent, &[&source("format none"), &rest]);
+    replay(&agent);
+    sink.wait_for(2);
+    let mut messages = sink.messages();
+    messages.sort();
+    assert_eq!(messages[..2], [" c1", "START a\n a1"]);
+}
+
+#[test]
+fn the_newest_dead_letters_can_be_sent_to_another_server() {
+    let sink = Sink::start();
+    let mut agent = Agent::new(&tail("format json"));
+    agent.write("in.log", "text\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 1}));
+    assert!(agent.command(&["buffer", "replay", "--to", &format!("127.0.0.1:{}", sink.port)]).0);
+    assert_eq!((sink.messages(), kept(&agent)), (vec!["text".into()], json!({})));
 }
 
 #[test]
@@ -201,6 +247,48 @@ fn chunks_out_of_retries_go_out_by_themselves_and_refused_ones_only_when_asked()
 }
 
 #[test]
+fn a_chunk_follows_its_edited_output_and_is_refused_without_a_second_copy() {
+    let (server, port) = Server::start(503);
+    let config = |id: &str| {
+        let buffer = "<buffer>\nflush_mode immediate\nretry_max_times 0\n</buffer>";
+        let output = format!("<match app>\n@type http\n{id}\nendpoint http://127.0.0.1:{port}/\n{buffer}\n</match>");
+        format!("<system>\nset_aside_limit_size 5k\n</system>\n{}{output}", tail("format none"))
+    };
+    let mut agent = Agent::new(&config(""));
+    agent.write("in.log", "x".repeat(3000) + "\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"out_of_retries": 1}));
+    change(&mut agent, &[&config("@id out")]);
+    assert_eq!(kept(&agent), json!({"out_of_retries": 1}));
+    server.respond_with(400);
+    assert!(!agent.command(&["buffer", "replay"]).0);
+    assert_eq!(kept(&agent), json!({"refused": 1}));
+    server.respond_with(200);
+    replay(&agent);
+    let summary: Json = serde_json::from_str(&agent.command(&["status", "--since", "1h", "--json"]).1).unwrap();
+    assert_eq!([&summary["new_dead_letters"], &summary["replayed"], &summary["delivered"]["out"]], [1, 1, 1]);
+}
+
+#[test]
+fn the_chunks_of_a_removed_output_go_to_it_once_it_is_restored() {
+    let port = free_port();
+    let output = forward("app", port, "").replace("@id out", "");
+    let mut agent = Agent::new(&(tail("format none") + &output));
+    agent.write("in.log", "line\n");
+    agent.start();
+    wait_until("the outage is a problem", || {
+        agent.command(&["status", "--since", "1h"]).1.contains("! now: <match app>")
+    });
+    change(&mut agent, &[&tail("format none")]);
+    wait_for_kept(&agent, json!({"removed": 1}));
+    assert!(!agent.command(&["buffer", "replay"]).0);
+    let sink = Sink::start_on(port);
+    change(&mut agent, &[&tail("format none"), &output]);
+    replay(&agent);
+    assert_eq!((sink.messages(), kept(&agent)), (vec!["line".into()], json!({})));
+}
+
+#[test]
 fn dead_letters_are_counted_and_purged_by_reason_and_origin_with_or_without_the_agent() {
     let other = tail("format json").replace("in.", "other.").replace("@id in", "@id other");
     let mut agent = Agent::new(&(tail("format json") + &other));
@@ -214,7 +302,8 @@ fn dead_letters_are_counted_and_purged_by_reason_and_origin_with_or_without_the_
         Vec::from_iter(text.lines().skip(1).map(row))
     };
     assert_eq!(listed(&agent), ["unmatched 1 in", "unparsed 1 in", "unparsed 2 other"]);
-    assert_eq!(agent.command(&["buffer", "cat", "--reason", "unparsed", "--origin", "other"]).1.lines().count(), 2);
+    let printed = || agent.command(&["buffer", "cat", "--reason", "unparsed", "--origin", "other"]).1;
+    wait_until("the chosen lines are printed", || printed().lines().count() == 2);
 
     assert!(!agent.command(&["buffer", "purge"]).0, "a purge of everything must be asked for");
     let purged = agent.command(&["buffer", "purge", "--reason", "UNPARSED", "--origin", "other"]);

@@ -161,3 +161,11 @@ fn one_of_several_tail_sources_must_be_named() {
     assert_try(&agent, "--expect expected --update", false, &["needs --source"]);
     assert_try(&agent, "--expect expected --update --source in", true, &["wrote 1 event"]);
 }
+
+#[test]
+fn a_syslog_message_gets_the_tag_of_its_priority_and_a_line_from_a_file_the_default_one() {
+    let agent = Agent::new("<source>\n@type syslog\ntag s\n</source>\n<match s.*.*>\n@type stdout\n</match>");
+    agent.write("sample", "<14>Jan  2 10:00:00 h app[1]: one\nJan  2 10:00:01 h app[1]: two\n");
+    let (has_succeeded, text) = agent.command(&["try", "sample"]);
+    assert!(has_succeeded && text.contains(" s.user.info {") && text.contains(" s.user.notice {"), "{text}");
+}

@@ -160,7 +160,15 @@ mod tests {
         for (origin, events, age_seconds) in [("a", 3, 60), ("b", 4, 20)] {
             let reason = DeadLetterReason::Refused;
             let origin = origin.into();
-            report.dead_letters.push(DeadLetterReport { reason, origin, chunks: 1, events, bytes: 100, age_seconds });
+            report.dead_letters.push(DeadLetterReport {
+                reason,
+                origin,
+                chunks: 1,
+                events,
+                bytes: 100,
+                age_seconds,
+                cause: None,
+            });
         }
         let mut page = Page::default();
         collect(&[report], &mut page);

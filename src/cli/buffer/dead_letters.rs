@@ -7,22 +7,24 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::selection::DeadLetterSelection;
 use crate::cli::console::{ExitStatus, Failure, say};
-use crate::cli::control::{NO_RESPONSE, Request};
+use crate::cli::control::Request;
 use crate::cli::log::{printable, printable_json};
 use crate::metrics::dead_letters::DeadLetterReport;
 use crate::metrics::report::span;
 use crate::pipeline::dead_letters::{DeadLetterIndex, Group, NAME, Outcome};
 
-/// The dead letters on disk, with those that their buffer is still collecting.
+/// The dead letters of a stopped agent, with those that its buffer was still collecting.
 fn index(source: &DeadLetterSelection) -> Result<DeadLetterIndex, Failure> {
-    let pipeline = if source.has_agent()? { None } else { source.pipeline()? };
-    let folders = source.folders(pipeline.as_ref())?;
+    let folders = source.folders(source.pipeline()?.as_ref())?;
     Ok(DeadLetterIndex::new(folders.parts(&["aside", "rejected", &format!("spill/{NAME}")]), folders.outputs))
 }
 
 pub fn list(source: &DeadLetterSelection, as_json: bool, out: &mut dyn Write) -> Result<(), Failure> {
     let selection = source.selection();
-    let mut totals = index(source)?.totals(Vec::new())?;
+    let mut totals = match source.has_agent()? {
+        true => source.agent().ask_for(&Request::DeadLetters)?,
+        false => index(source)?.totals(Vec::new())?,
+    };
     totals.retain(|total| {
         selection.includes(&Group { reason: total.reason, origin: total.origin.clone(), output: None })
     });
@@ -50,12 +52,15 @@ pub fn list(source: &DeadLetterSelection, as_json: bool, out: &mut dyn Write) ->
 
 pub fn purge(source: &DeadLetterSelection) -> Result<(), Failure> {
     let selection = source.selection();
-    let Outcome { events, error, .. } = match source.has_agent()? {
-        true => source.agent().ask_for(&Request::Purge(selection))?,
-        false => Outcome { events: index(source)?.purge(|group| selection.includes(group))?, ..Outcome::default() },
+    let Outcome { events, kept, error, .. } = if source.has_agent()? {
+        source.agent().ask_for(&Request::Purge(selection))?
+    } else {
+        let (events, kept) = index(source)?.purge(|group| selection.includes(group))?;
+        Outcome { events, kept, ..Outcome::default() }
     };
     say(&format!("purged {}", counted(events)));
-    error.map_or(Ok(()), |error| Err(error.into()))
+    let busy = (kept > 0).then(|| format!("did not purge {} that a replay is sending", counted(kept)));
+    error.or(busy).map_or(Ok(()), |error| Err(error.into()))
 }
 
 fn counted(events: u64) -> String {
@@ -67,12 +72,12 @@ pub fn replay_in_agent(source: &DeadLetterSelection) -> Result<(), Failure> {
     let mut lines = source.agent().ask(&Request::Replay(source.selection()), None)?;
     let mut totals = BTreeMap::<_, (u64, u64)>::new();
     let mut receive = || -> Result<(), Failure> {
-        while let Some(outcome) =
-            serde_json::from_str::<Result<Option<Outcome>, String>>(&lines.next().ok_or(NO_RESPONSE)??)??
-        {
+        while let Some(outcome) = serde_json::from_str::<Result<Option<Outcome>, String>>(
+            &lines.next().ok_or("the agent has stopped; start it, and run the command again")??,
+        )?? {
             let (events, kept_again) = totals.entry((outcome.reason, outcome.origin, outcome.error)).or_default();
             *events += outcome.events;
-            *kept_again += outcome.kept_again;
+            *kept_again += outcome.kept;
         }
         Ok(())
     };
@@ -87,7 +92,7 @@ pub fn replay_in_agent(source: &DeadLetterSelection) -> Result<(), Failure> {
             (Some(error), _) => format!("did not replay {}: {error}", counted(events)),
             (None, 0) => format!("replayed {}", counted(events)),
             (None, _) => {
-                format!("replayed {}, but {} failed again and are kept", counted(events), HumanCount(kept_again))
+                format!("tried {}; failed again and kept: {}", counted(events), HumanCount(kept_again))
             }
         };
         let origin = if origin.is_empty() { origin } else { format!(", {origin}") };

@@ -7,7 +7,7 @@ mod selection;
 
 use std::io::{self, BufWriter, Write};
 
-use clap::Subcommand;
+use clap::{ArgGroup, Subcommand};
 
 use self::selection::{ChunkSelection, DeadLetterSelection};
 use super::console::Failure;
@@ -41,11 +41,12 @@ pub enum Command {
     /// Send dead letters again and delete them; with paths, any chunks
     Replay(replay::Replay),
     /// Delete dead letters for good
+    #[command(group = ArgGroup::new("which").args(["reason", "origin", "all"]).multiple(true).required(true))]
     Purge {
         #[command(flatten)]
         source: DeadLetterSelection,
         /// Delete all of them, whatever their reason and origin
-        #[arg(long, required_unless_present_any = ["reason", "origin"], conflicts_with_all = ["reason", "origin"])]
+        #[arg(long, conflicts_with_all = ["reason", "origin"])]
         all: bool,
     },
 }

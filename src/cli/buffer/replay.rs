@@ -9,6 +9,7 @@ use super::dead_letters::replay_in_agent;
 use super::print::count_events;
 use super::selection::{ChunkSelection, build};
 use crate::cli::console::{Failure, counted, refusal};
+use crate::cli::control::Request;
 use crate::cli::log::printable;
 use crate::cli::process::Account;
 use crate::config::{Place, Section};
@@ -40,8 +41,13 @@ pub struct Replay {
 impl Replay {
     pub fn run(&self) -> Result<(), Failure> {
         let is_redirected = self.to.is_some() || self.output.is_some() || self.tag.is_some() || self.keep;
-        match self.chunks.paths.is_empty() && !is_redirected && self.chunks.source.has_agent()? {
-            true => replay_in_agent(&self.chunks.source),
+        let source = &self.chunks.source;
+        match self.chunks.paths.is_empty() && source.has_agent()? {
+            true if is_redirected => {
+                let collected = source.agent().ask_for(&Request::CollectDeadLetters);
+                self.replay_here().and(collected)
+            }
+            true => replay_in_agent(source),
             false => self.replay_here(),
         }
     }
@@ -93,15 +99,20 @@ impl Replay {
         for file in files {
             let delivered = async {
                 let buffer = self.destination(file, pipeline)?;
-                let Some(locked) = lock(file.path()).await.map_err(as_user)? else { return Ok(0) };
+                let Some(locked) = lock(file.path()).await.map_err(as_user)? else { return Ok(None) };
                 if !started.iter().any(|known| std::ptr::eq(*known, buffer)) {
                     buffer.output().start().await?;
                     started.push(buffer);
                 }
-                self.deliver(&locked.file, buffer).await
+                self.deliver(&locked.file, buffer).await.map(Some)
             };
             match delivered.await {
-                Ok(events) => {
+                Ok(None) => _ = writeln!(io::stdout(), "{}: another replay has sent it", file.path().display()),
+                Ok(Some(events)) => {
+                    if file.info().reason.is_some() && !self.keep && self.chunks.paths.is_empty() {
+                        // Only a running agent can add to its history.
+                        let _ = self.chunks.source.agent().ask_for::<()>(&Request::CountReplayed(events as u32));
+                    }
                     _ = writeln!(io::stdout(), "{}: delivered {}", file.path().display(), counted(events, "event"))
                 }
                 Err(failure) => {
@@ -133,7 +144,7 @@ impl Replay {
         let buffer = pipeline.buffers().iter().find(|buffer| is_meant(buffer)).ok_or_else(|| match id {
             Some(id) => format!("no buffered output has the @id `{id}`"),
             None => {
-                "it names no output of this configuration; replay it while the agent runs, or choose --output or --to"
+                "it has no output in this configuration; replay it while the agent runs, or choose --output or --to"
                     .to_owned()
             }
         })?;

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::request::{PREFIX, Request, config_key, path_key};
 use crate::cli::console::Failure;
 
-pub const NO_RESPONSE: &str = "the agent has stopped, or is of an earlier release and must be restarted";
+const NO_RESPONSE: &str = "the agent has stopped, or is of an earlier release and must be restarted";
 
 /// Selects an agent if several are running.
 #[derive(Args)]

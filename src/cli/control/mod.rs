@@ -9,6 +9,6 @@ mod server;
 pub mod status;
 pub mod tap;
 
-pub use client::{AgentSelector, NO_RESPONSE};
+pub use client::AgentSelector;
 pub use request::Request;
 pub use server::{Handles, listen};

@@ -20,6 +20,10 @@ pub enum Request {
         seconds: u64,
     },
     ChunkFolders,
+    DeadLetters,
+    CollectDeadLetters,
+    /// The client has sent this many dead letters itself.
+    CountReplayed(u32),
     Replay(Selection),
     Purge(Selection),
 }

@@ -20,7 +20,7 @@ use crate::metrics::report::MemoryTotal;
 use crate::net::within;
 use crate::pipeline::Pipeline;
 use crate::pipeline::dead_letters::{Outcome, Replayer, Selection};
-use crate::pipeline::history::History;
+use crate::pipeline::history::{Figure, History};
 use crate::pipeline::watch::Watchers;
 
 const MAX_REQUEST: u64 = 64 << 10;
@@ -89,7 +89,13 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     match serde_json::from_str(&line)? {
         Request::Tap(selection) => tap::serve(client, &selection, watchers).await,
         Request::Since { seconds } => respond(&mut client, &Summary::gather(seconds, history, meters).await).await,
-        Request::ChunkFolders => respond(&mut client, &replayer.folders().await).await,
+        Request::ChunkFolders => respond(&mut client, &replayer.folders()).await,
+        Request::DeadLetters => respond(&mut client, &replayer.totals().await).await,
+        Request::CountReplayed(events) => {
+            history.add(Figure::Replayed, events.into());
+            respond(&mut client, &Ok::<_, String>(())).await
+        }
+        Request::CollectDeadLetters => respond(&mut client, &replayer.collect().await).await,
         Request::Purge(selection) => respond(&mut client, &replayer.purge(selection).await).await,
         Request::Replay(selection) => replay(client, selection, replayer).await,
         Request::Status => {

@@ -31,12 +31,12 @@ pub use intake::Intake;
 use ledger::Ledger;
 #[cfg(test)]
 pub use ledger::{Attempt, Target};
-pub use ledger::{BufferMemory, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, Wait};
+pub use ledger::{BufferMemory, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, OUTPUT_REMOVED, ResendFailure, Wait};
 pub use retry::RetryParams;
 pub use settings::{BufferSection, Overflow, Params, Settings, Storage};
 pub use store::{
-    ChunkFile, ChunkInfo, ChunkStore, DAMAGED_PREFIX, DeadLetterFolder, Layout, ORIGIN_KEY, REASON_KEY, REPLAY_KEY,
-    Style, UNFINISHED_SUFFIX, chunk_files,
+    ChunkFile, ChunkInfo, ChunkStore, DAMAGED_PREFIX, DeadLetterFolder, Found, Layout, ORIGIN_KEY, REASON_KEY,
+    REPLAY_KEY, Style, UNFINISHED_SUFFIX, chunk_files,
 };
 
 use crate::event::{Batch, Receipt, Tag};
@@ -134,13 +134,12 @@ impl Buffer {
         result.and(chunk.emit_rejected(&self.rejects).await)
     }
 
-    /// Has the running buffer write a dead letter in its turn. After a failure the file stays where it is, unless the
-    /// output has refused it and it is stored with that new reason.
-    pub async fn resend(&self, file: &ChunkFile) -> Result<(), String> {
+    /// Has the running buffer write a dead letter in its turn. After a failure the file stays where it is.
+    pub async fn resend(&self, file: &ChunkFile) -> Result<(), ResendFailure> {
         let (reply, outcome) = oneshot::channel();
         let now = Now::read();
         self.chunks.change(now.instant, |ledger| ledger.resend(file.found(), reply, now));
-        outcome.await.unwrap_or_else(|_| Err("its output has stopped".into()))
+        outcome.await.unwrap_or_else(|_| Err(ResendFailure::Failed("its output has stopped".into())))
     }
 
     /// Returns when the output has delivered for the first time since the start, since it gave up on a chunk, or since

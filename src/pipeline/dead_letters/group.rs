@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::dead_letters::DeadLetterReason;
-use crate::pipeline::buffer::{ChunkInfo, ORIGIN_KEY, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, REASON_KEY, REPLAY_KEY};
+use crate::pipeline::buffer::{
+    ChunkInfo, ORIGIN_KEY, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, OUTPUT_REMOVED, REASON_KEY, REPLAY_KEY,
+};
 use crate::plugin::{BadInputKind, OVERFLOW, ReplayPoint};
 
 pub const NO_ERROR_LABEL: &str = "there is no <label @ERROR>";
@@ -42,7 +44,7 @@ impl Group {
             });
         };
         let reason = match text {
-            OTHER_KIND_OF_OUTPUT => DeadLetterReason::Removed,
+            OTHER_KIND_OF_OUTPUT | OUTPUT_REMOVED => DeadLetterReason::Removed,
             _ if text.starts_with(OUT_OF_RETRIES) => DeadLetterReason::OutOfRetries,
             _ => DeadLetterReason::Refused,
         };
@@ -102,6 +104,7 @@ mod tests {
             ("400 Bad Request", Some("id-out"), "refused"),
             ("it was buffered for another kind of output", Some("id-out"), "removed"),
             ("its output is no longer configured", None, "removed"),
+            ("its output is no longer configured", Some("id-out"), "removed"),
         ] {
             let info = ChunkInfo { reason: Some(text.into()), output: output.map(Into::into), ..blank() };
             assert_eq!(reason(info), Some(name), "{text}");

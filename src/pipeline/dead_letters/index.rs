@@ -10,9 +10,12 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
 use super::group::{Group, OutputNames};
-use crate::disk::{Disk, RealDisk};
+use crate::disk::{Access, Disk, RealDisk};
 use crate::metrics::dead_letters::{DeadLetterReason, DeadLetterReport};
 use crate::pipeline::buffer::{Buffer, ChunkFile, ChunkInfo, DAMAGED_PREFIX, UNFINISHED_SUFFIX};
+
+/// How many files a purge keeps locked, and deletes with one sync.
+const PURGE_GROUP: usize = 64;
 
 /// One file of dead letters.
 #[derive(Clone)]
@@ -27,7 +30,7 @@ pub struct Entry {
 pub struct DeadLetterIndex {
     folders: Vec<PathBuf>,
     outputs: OutputNames,
-    /// By the hash of the path, since there may be 100,000 files. A dead letter's file does not change.
+    /// By the hash of the path, since there may be 100,000 files. Whoever changes a file calls `forget`.
     known: Mutex<HashMap<u64, Entry>>,
 }
 
@@ -48,6 +51,11 @@ impl DeadLetterIndex {
         });
     }
 
+    /// Has a file read again. Blocks.
+    pub fn forget(&self, path: &Path) {
+        self.known.lock().remove(&key_of(path));
+    }
+
     /// Blocks.
     fn scan(&self, mut visit: impl FnMut(PathBuf, &Entry)) -> io::Result<()> {
         let known = &mut *self.known.lock();
@@ -63,7 +71,7 @@ impl DeadLetterIndex {
                 }
             };
             for path in names.into_iter().map(|name| folder.join(name)) {
-                let key = XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes());
+                let key = key_of(&path);
                 if !known.contains_key(&key)
                     && let Some(mut entry) = self.read(&path)
                 {
@@ -100,7 +108,11 @@ impl DeadLetterIndex {
 
     fn entry(&self, info: &ChunkInfo) -> Option<Entry> {
         let group = Arc::new(Group::of(info, &self.outputs)?);
-        let cause = info.reason.as_deref().filter(|_| group.output.is_some()).map(Into::into);
+        let cause = info
+            .reason
+            .as_deref()
+            .filter(|_| group.output.is_some() && group.reason != DeadLetterReason::Removed)
+            .map(Into::into);
         Some(Entry { group, events: info.count as u64, bytes: info.length, created: info.id.created(), cause })
     }
 
@@ -147,9 +159,31 @@ impl DeadLetterIndex {
         Ok(totals.into_values().map(|(total, _)| total).collect())
     }
 
-    /// Deletes the files of these groups. Returns the number of their events. Blocks.
-    pub fn purge(&self, is_wanted: impl Fn(&Group) -> bool) -> io::Result<u64> {
-        let (paths, entries): (Vec<_>, Vec<_>) = self.find(is_wanted)?.into_iter().unzip();
-        ChunkFile::remove_all(&paths).map(|()| entries.iter().map(|entry| entry.events).sum())
+    /// Deletes the files of these groups. Returns the number of their events, and of those that stay because they are
+    /// being sent. Blocks.
+    pub fn purge(&self, is_wanted: impl Fn(&Group) -> bool) -> io::Result<(u64, u64)> {
+        let mut purged = 0;
+        let mut busy = 0;
+        for files in self.find(is_wanted)?.chunks(PURGE_GROUP) {
+            let mut locked = Vec::new();
+            for (path, entry) in files {
+                match RealDisk.open(path, Access::Read) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(error),
+                    Ok(file) if file.try_lock()? => {
+                        purged += entry.events;
+                        locked.push((path.clone(), file));
+                    }
+                    Ok(_) => busy += entry.events,
+                }
+            }
+            let (paths, _locks): (Vec<_>, Vec<_>) = locked.into_iter().unzip();
+            ChunkFile::remove_all(&paths)?;
+        }
+        Ok((purged, busy))
     }
+}
+
+fn key_of(path: &Path) -> u64 {
+    XxHash3_64::oneshot(path.as_os_str().as_encoded_bytes())
 }

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, RwLock, mpsc};
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::timeout;
 
 use super::group::{Group, OutputNames, Selection, replay_point};
 use super::index::{DeadLetterIndex, Entry};
 use super::resend::{LockedChunk, lock, resend};
 use crate::event::{self, Batch, Entries, Receipt, Tag};
-use crate::metrics::dead_letters::DeadLetterReason;
+use crate::metrics::dead_letters::{DeadLetterReason, DeadLetterReport};
 use crate::metrics::report::About;
 use crate::metrics::{Counters, Meter, redact, spawn_blocking};
 use crate::pipeline::buffer::{Buffer, Layout};
@@ -72,8 +72,8 @@ pub struct Outcome {
     pub reason: Option<DeadLetterReason>,
     pub origin: String,
     pub events: u64,
-    /// How many dead letters the replay has made of them.
-    pub kept_again: u64,
+    /// How many dead letters a replay has made of them, or a purge has left because they are being sent.
+    pub kept: u64,
     /// Why they stay where they are.
     pub error: Option<String>,
 }
@@ -81,22 +81,22 @@ pub struct Outcome {
 /// Has the targets of whichever pipeline is running, also after a reload.
 #[derive(Default)]
 pub struct Replayer {
-    /// A read lock is held while a chunk is emitted.
-    targets: RwLock<Option<Targets>>,
+    targets: parking_lot::Mutex<Option<Arc<Targets>>>,
+    /// Held from the look at `targets` until a chunk is emitted.
+    emitting: Mutex<()>,
     /// Held from before a chunk is emitted until it is deleted.
     in_flight: Mutex<()>,
 }
 
 impl Replayer {
-    pub async fn publish(&self, targets: Targets) {
-        *self.targets.write().await = Some(targets);
+    pub fn publish(&self, targets: Targets) {
+        *self.targets.lock() = Some(Arc::new(targets));
     }
 
-    /// No further chunk is emitted.
+    /// Returns once no chunk is being emitted, and no further one will be.
     pub async fn withdraw(&self) {
-        if let Ok(mut targets) = timeout(STOP_TIMEOUT, self.targets.write()).await {
-            *targets = None;
-        }
+        *self.targets.lock() = None;
+        drop(timeout(STOP_TIMEOUT, self.emitting.lock()).await);
     }
 
     /// Called once every receipt has its outcome. Waits until the last chunk is deleted.
@@ -104,38 +104,44 @@ impl Replayer {
         drop(timeout(STOP_TIMEOUT, self.in_flight.lock()).await);
     }
 
-    async fn with_targets<T>(&self, take: impl FnOnce(&Targets) -> T) -> Result<T, String> {
-        self.targets.read().await.as_ref().map(take).ok_or_else(|| NOT_RUNNING.into())
+    fn targets(&self) -> Result<Arc<Targets>, String> {
+        self.targets.lock().clone().ok_or_else(|| NOT_RUNNING.into())
     }
 
-    pub async fn folders(&self) -> Result<ChunkFolders, String> {
-        self.with_targets(|targets| targets.folders.clone()).await
+    pub fn folders(&self) -> Result<ChunkFolders, String> {
+        Ok(self.targets()?.folders.clone())
     }
 
-    /// Moves the newest dead letters out of their buffer. Returns the index, and an error if some are left.
-    async fn collect(&self) -> Result<(Arc<DeadLetterIndex>, Arc<History>, Option<String>), String> {
-        let parts =
-            |targets: &Targets| (targets.index.clone(), targets.history.clone(), targets.buffers.last().cloned());
-        let (index, history, buffer) = self.with_targets(parts).await?;
-        let buffer = buffer.ok_or(NOT_RUNNING)?;
+    pub async fn totals(&self) -> Result<Vec<DeadLetterReport>, String> {
+        let targets = self.targets()?;
+        let totals =
+            move || targets.index.totals(targets.buffers.last().map(|buffer| buffer.chunk_infos()).unwrap_or_default());
+        spawn_blocking(totals).await.map_err(io::Error::other).flatten().map_err(|error| error.to_string())
+    }
+
+    /// Moves the newest dead letters out of their buffer. Fails if some are left there.
+    pub async fn collect(&self) -> Result<(), String> {
+        let buffer = self.targets()?.buffers.last().cloned().ok_or(NOT_RUNNING)?;
         buffer.flush();
         let _ = timeout(FLUSH_TIMEOUT, buffer.drained()).await;
-        let error = buffer.failure().map(|error| format!("the newest dead letters cannot be stored yet: {error}"));
-        Ok((index, history, error))
+        buffer.failure().map_or(Ok(()), |error| Err(format!("the newest dead letters cannot be stored yet: {error}")))
     }
 
     pub async fn purge(&self, selection: Selection) -> Result<Outcome, String> {
-        let (index, history, error) = self.collect().await?;
+        let error = self.collect().await.err();
+        let targets = self.targets()?;
+        let index = targets.index.clone();
         let purged = spawn_blocking(move || index.purge(|group| selection.includes(group))).await;
-        let events = purged.map_err(io::Error::other).flatten().map_err(|error| error.to_string())?;
-        history.add(Figure::Purged, events as i64);
+        let (events, kept) = purged.map_err(io::Error::other).flatten().map_err(|error| error.to_string())?;
+        targets.history.add(Figure::Purged, events as i64);
         tracing::info!(events, "purged dead letters");
-        Ok(Outcome { events, error, ..Outcome::default() })
+        Ok(Outcome { events, kept, error, ..Outcome::default() })
     }
 
     /// Stops after the current chunk once nobody receives the outcomes. It must not be cancelled.
     pub async fn replay(&self, selection: Selection, outcomes: &mpsc::Sender<Outcome>) -> Result<(), String> {
-        let (index, history, error) = self.collect().await?;
+        let collected = self.collect().await;
+        let (index, history) = self.targets().map(|targets| (targets.index.clone(), targets.history.clone()))?;
         let found = spawn_blocking(move || index.find(|group| selection.includes(group))).await;
         let mut failed_outputs = HashMap::<String, String>::new();
         for (path, Entry { group, events, .. }) in
@@ -152,8 +158,11 @@ impl Replayer {
                 Ok(None) => continue,
                 Ok(Some(met)) => {
                     pressure = met;
-                    outcome.kept_again = pressure.route.dead_letters as u64;
-                    history.note_replay(events, outcome.kept_again, group.reason == DeadLetterReason::Unparsed);
+                    outcome.kept = pressure.route.dead_letters as u64;
+                    // A buffer counts the whole chunks that it sends again.
+                    if group.output.is_none() {
+                        history.note_replay(events, outcome.kept, group.reason == DeadLetterReason::Unparsed);
+                    }
                 }
                 Err(error) => {
                     // Each further chunk would wait for the same timeout.
@@ -170,7 +179,7 @@ impl Replayer {
                 () = outcomes.closed() => return Ok(()),
             }
         }
-        error.map_or(Ok(()), Err)
+        collected
     }
 
     /// Returns the backpressure that the chunk has met, or `None` if another replay has sent it.
@@ -178,20 +187,25 @@ impl Replayer {
         use DeadLetterReason::{Damaged, Invalid, Removed, TooLong};
         match group.reason {
             Damaged | Invalid | TooLong => return Err("they are not whole lines or events".into()),
-            Removed => return Err("their output is no longer configured; choose one with --output or --to".into()),
+            Removed if group.output.is_none() => {
+                return Err(
+                    "their section is no longer configured; restore it, or use --to, or --output with an @id".into()
+                );
+            }
             _ => {}
         }
         let Some(chunk) = lock(path).await.map_err(|error| error.to_string())? else { return Ok(None) };
         let Some(output) = &group.output else { return self.replay_events(chunk, group).await.map(Some) };
         let is_meant = |buffer: &&Arc<Buffer>| buffer.settings().identity == *output;
-        let buffer =
-            self.with_targets(|targets| targets.buffers.iter().find(is_meant).cloned()).await?.ok_or(NOT_RUNNING)?;
+        let (buffer, index) =
+            self.targets().map(|targets| (targets.buffers.iter().find(is_meant).cloned(), targets.index.clone()))?;
+        let buffer = buffer.ok_or(NOT_RUNNING)?;
         if buffer.failure().is_some() {
             // The operator may know that the destination is back, long before the next retry.
             buffer.flush();
             let _ = timeout(FLUSH_TIMEOUT, buffer.drained()).await;
         }
-        resend(chunk, &buffer).await.map(|()| Some(Pressure::default()))
+        resend(chunk, &buffer, &index).await.map(|()| Some(Pressure::default()))
     }
 
     async fn replay_events(&self, chunk: LockedChunk, group: &Group) -> Result<Pressure, String> {
@@ -200,9 +214,9 @@ impl Replayer {
         let events = stored.read_with(|stored| stored.entries().collect()).await.map_err(|error| error.to_string())?;
         let (receipt, claim) = Receipt::issue_from_buffer();
         let pressure = {
-            let targets = self.targets.read().await;
+            let _emitting = self.emitting.lock().await;
             let point = replay_point(chunk.file.info());
-            targets.as_ref().ok_or(NOT_RUNNING)?.emit(point, group, stored.tag_for_rejects(), events, receipt).await?
+            self.targets()?.emit(point, group, stored.tag_for_rejects(), events, receipt).await?
         };
         if claim.wait().await == event::Outcome::Failed {
             return Err("a filter or an output has failed to take them".into());

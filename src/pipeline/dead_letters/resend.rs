@@ -13,8 +13,7 @@ use super::index::DeadLetterIndex;
 use crate::disk::{Access, Disk, File, RealDisk};
 use crate::metrics::dead_letters::DeadLetterReason;
 use crate::metrics::{spawn_blocking, warn_throttled};
-use crate::pipeline::buffer::{Buffer, ChunkFile};
-use crate::pipeline::history::{Figure, History};
+use crate::pipeline::buffer::{Buffer, ChunkFile, ResendFailure};
 
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The wait after a failure doubles from the first to the second, since one chunk may fail for ever.
@@ -54,21 +53,35 @@ pub async fn lock(path: &Path) -> io::Result<Option<LockedChunk>> {
 }
 
 /// Returns once the output has delivered the chunk, or has failed to.
-pub async fn resend(chunk: LockedChunk, buffer: &Buffer) -> Result<(), String> {
-    buffer.resend(&chunk.file).await?;
-    chunk.remove().await
+pub async fn resend(chunk: LockedChunk, buffer: &Buffer, index: &Arc<DeadLetterIndex>) -> Result<(), String> {
+    match buffer.resend(&chunk.file).await {
+        Ok(()) => chunk.remove().await,
+        Err(ResendFailure::Failed(cause)) => Err(cause),
+        Err(ResendFailure::Refused(reason)) => {
+            let index = index.clone();
+            let record = move || {
+                let LockedChunk { file, .. } = &chunk;
+                if let Err(error) = file.set_reason(&reason) {
+                    tracing::warn!(chunk = %file.path().display(), %error, "cannot record that a dead letter was refused");
+                }
+                index.forget(file.path());
+                reason
+            };
+            Err(spawn_blocking(record).await.unwrap_or_else(|panic| panic.to_string()))
+        }
+    }
 }
 
 /// Sends the chunks that ran out of retries whenever their output has delivered again. Runs until it is aborted.
-pub async fn resend_after_recovery(buffer: Arc<Buffer>, index: Arc<DeadLetterIndex>, history: Arc<History>) {
+pub async fn resend_after_recovery(buffer: Arc<Buffer>, index: Arc<DeadLetterIndex>) {
     let mut failures = HashMap::<PathBuf, u32>::new();
     let mut wait = RETRY_WAITS.0;
     loop {
         buffer.recovered().await;
         let identity = Some(buffer.settings().identity.clone());
         let is_own = move |group: &Group| group.reason == DeadLetterReason::OutOfRetries && group.output == identity;
-        let index = index.clone();
-        let Ok(Ok(mut waiting)) = spawn_blocking(move || index.find(is_own)).await else { continue };
+        let searched = index.clone();
+        let Ok(Ok(mut waiting)) = spawn_blocking(move || searched.find(is_own)).await else { continue };
         // A chunk that always fails must not keep the others back.
         waiting.sort_by_key(|(path, _)| failures.get(path).copied());
         let mut events = 0;
@@ -76,7 +89,7 @@ pub async fn resend_after_recovery(buffer: Arc<Buffer>, index: Arc<DeadLetterInd
         for (path, entry) in waiting {
             let sent = match lock(&path).await {
                 Ok(None) => continue,
-                Ok(Some(chunk)) => resend(chunk, &buffer).await,
+                Ok(Some(chunk)) => resend(chunk, &buffer, &index).await,
                 Err(error) => Err(error.to_string()),
             };
             if let Err(error) = sent {
@@ -84,7 +97,6 @@ pub async fn resend_after_recovery(buffer: Arc<Buffer>, index: Arc<DeadLetterInd
                 failure = Some(error);
                 break;
             }
-            history.add(Figure::Replayed, entry.events as i64);
             events += entry.events;
             wait = RETRY_WAITS.0;
         }

@@ -15,8 +15,9 @@ pub use file::HistoryFile;
 pub use record::{Figure, Record};
 
 use self::record::{add, compact};
+use crate::disk;
 use crate::metrics::report::Category;
-use crate::metrics::{Count, Meter, spawn_blocking};
+use crate::metrics::{Count, Meter, spawn_blocking, warn_throttled};
 
 /// A crash loses the counts of this much time.
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -81,8 +82,11 @@ impl History {
             let Some(file) = state.file.as_mut().filter(|_| !state.unsaved.is_empty()) else { return };
             match file.append(&state.unsaved, now()) {
                 Ok(()) => state.unsaved.clear(),
-                // The plugins that need the state folder report its faults.
-                Err(error) => tracing::debug!(%error, "cannot save the history"),
+                // A state folder that is never writable is reported by the plugins that need it.
+                Err(error) if disk::is_forbidden(&error) => {}
+                Err(error) => {
+                    warn_throttled!((); %error, "cannot save the counts for `status --since`; they wait in memory")
+                }
             }
         })
         .await;
@@ -137,6 +141,7 @@ fn add_counts(meter: &Meter, record: &mut Record) {
     }
     if matches!(about.category, Category::Output | Category::Internal) {
         add(figures, Figure::DeadLetters, take(&[SetAside]));
+        add(figures, Figure::Replayed, take(&[Count::Resent]));
         [Overflow, Refused, Damaged, Unsaved].into_iter().for_each(|reason| add(dropped, reason, take(&[reason])));
     }
     add(figures, Figure::Gaps, take(&[Count::Gaps]));

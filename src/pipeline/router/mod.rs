@@ -36,8 +36,8 @@ const LONGEST_CACHED_TAG: usize = 1 << 10;
 pub type Gates = Vec<Arc<dyn Gate>>;
 
 pub struct Rule {
-    /// The section's identity.
-    pub identity: String,
+    /// For a filter: its name in a replay point.
+    pub version: String,
     pub pattern: TagPattern,
     pub workers: Workers,
     pub meter: Arc<Meter>,
@@ -139,7 +139,7 @@ impl Router {
             // The filter has counted these events, and no source is known for them.
             let mut pressure = Pressure::default();
             pressure.route.sender = Some(Meter::agent().clone());
-            self.release(&mut out, rule, &mut pressure);
+            self.release(&mut out, (rule, &[]), &mut pressure);
             for entries in [out.entries].into_iter().chain(out.rejected.map(|(entries, _)| entries)) {
                 if !entries.is_empty() {
                     let batch = Batch { tag: "tailfwd.untagged".into(), entries, receipt: out.receipt.split() };
@@ -204,7 +204,7 @@ impl Router {
     fn leave(&self, rules: &[usize], passed: &[String], pressure: &mut Pressure, exit: impl FnOnce(&mut Pressure)) {
         let filters =
             rules.iter().map(|&index| &self.rules()[index]).filter(|rule| matches!(rule.action, Action::Filter(_)));
-        let others = filters.map(|rule| &rule.identity).filter(|identity| !passed.contains(identity));
+        let others = filters.map(|rule| &rule.version).filter(|version| !passed.contains(version));
         let passed = passed.iter().chain(others).cloned().collect();
         let point = ReplayPoint::Label { name: self.exits.label.clone(), worker: pressure.route.worker, passed };
         pressure.route.replay_point = Some(Box::new(point));
@@ -216,7 +216,7 @@ impl Router {
         let worker = pressure.route.worker;
         let applies = |&&index: &&usize| {
             let rule = &self.rules()[index];
-            index >= first_rule && rule.workers.include(worker) && !passed.contains(&rule.identity)
+            index >= first_rule && rule.workers.include(worker) && !passed.contains(&rule.version)
         };
         let Ok(route) = self.route(&batch.tag) else {
             let reject = |pressure: &mut Pressure| self.exits.rejects.reject(batch, BacktrackLimit::REASON, pressure);
@@ -279,7 +279,7 @@ impl Router {
             out.join_receipts();
             pressure.absorb(&mut out.pressure);
             pressure.add_full(&self.rules()[index].gates);
-            self.release(&mut out, index, pressure);
+            self.release(&mut out, (index, passed), pressure);
             if let Some((entries, reason)) = out.rejected {
                 let rejected = Batch { tag: tag.clone(), entries, receipt: out.receipt.split() };
                 let reject =
@@ -298,12 +298,12 @@ impl Router {
         batch.receipt.settle();
     }
 
-    fn release(&self, out: &mut Filtered, rule: usize, pressure: &mut Pressure) {
+    fn release(&self, out: &mut Filtered, (rule, passed): (usize, &[String]), pressure: &mut Pressure) {
         for (emitter, batch) in out.released.drain(..) {
             pressure.route.wait_for_earlier_batches();
             match emitter {
                 Some(emitter) => emitter.take(batch, pressure),
-                None => self.dispatch(batch, (rule + 1, &[]), pressure),
+                None => self.dispatch(batch, (rule + 1, passed), pressure),
             }
         }
         if let Some((queue, batch)) = out.deferred.take() {
@@ -425,7 +425,7 @@ mod tests {
 
     fn filter(pattern: &str, script: fn(&Entries, &mut Filtered)) -> Rule {
         Rule {
-            identity: String::new(),
+            version: String::new(),
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),
@@ -439,7 +439,7 @@ mod tests {
 
     fn output(pattern: &str, emitter: Emitter) -> Rule {
         Rule {
-            identity: String::new(),
+            version: String::new(),
             meter: Meter::current(),
             pattern: TagPattern::new(pattern).unwrap(),
             workers: Workers::default(),

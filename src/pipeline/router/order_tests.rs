@@ -70,7 +70,7 @@ impl Filter for Scripted {
 
 fn router(filters: &[Scripted], output: Emitter, is_relabel: bool, rejects: Emitter) -> Arc<Router> {
     let rule = |action| Rule {
-        identity: String::new(),
+        version: String::new(),
         pattern: TagPattern::new("**").unwrap(),
         workers: Workers::default(),
         meter: Meter::agent().clone(),

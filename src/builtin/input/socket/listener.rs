@@ -1,14 +1,15 @@
 //! The `Input` implementation that the listening inputs share.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::processor::MessageProcessor;
-use crate::event::{Entries, Receipt};
+use crate::event::{Entries, Receipt, Tag};
 use crate::net::Server;
-use crate::plugin::{Input, Pressure, Reparser, StartError};
+use crate::plugin::{Clock, Input, Pressure, Reparser, SampleReader, StartError};
 
 #[async_trait]
 pub trait Listener: Send + Sync + Sized + 'static {
@@ -55,15 +56,36 @@ impl<L: Listener> Input for ListeningInput<L> {
         std::mem::take(&mut self.server).stop().await;
     }
 
+    fn sample_reader(&mut self, _: Option<&Path>) -> Option<Box<dyn SampleReader>> {
+        self.listener.processor().map(|_| Box::new(DirectMessages(self.listener.clone())) as _)
+    }
+
     fn reparser(&self) -> Option<Arc<dyn Reparser>> {
-        self.listener.processor().map(|_| Arc::new(MessageReparser(self.listener.clone())) as _)
+        self.listener.processor().map(|_| Arc::new(DirectMessages(self.listener.clone())) as _)
     }
 }
 
-struct MessageReparser<L>(Arc<L>);
+/// Gives the input messages that do not come from its socket.
+struct DirectMessages<L>(Arc<L>);
+
+impl<L: Listener> SampleReader for DirectMessages<L> {
+    fn tag(&self) -> Option<String> {
+        Some(self.0.processor()?.tag.to_string())
+    }
+
+    fn run(
+        &mut self,
+        sample: &[u8],
+        tag: Tag,
+        clock: Clock,
+        announce: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), &'static str> {
+        self.0.processor().ok_or("the source has no parser")?.run_sample(sample, tag, clock, announce)
+    }
+}
 
 #[async_trait]
-impl<L: Listener> Reparser for MessageReparser<L> {
+impl<L: Listener> Reparser for DirectMessages<L> {
     async fn reparse(&self, lines: Vec<Entries>, receipt: Receipt) -> Result<Pressure, &'static str> {
         self.0.processor().ok_or("the source has no parser")?.reparse(&lines, receipt).await
     }

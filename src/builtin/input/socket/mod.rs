@@ -7,6 +7,7 @@ mod listener;
 mod plain;
 mod processor;
 mod reparse;
+mod sample_reader;
 mod sender;
 mod streams;
 #[cfg(test)]

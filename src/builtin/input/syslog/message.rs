@@ -6,7 +6,7 @@ use super::params::Params;
 use crate::builtin::input::socket::{Interpret, Message, SenderFields};
 use crate::config::{self, same_name};
 use crate::event::{Accessor, Raw, Record, Text, Value, encode};
-use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
+use crate::plugin::{ParseError, Parsed, Parser, Purpose, Reading, Setup};
 
 const FACILITIES: [&str; 24] = [
     "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp", "ntp",
@@ -61,7 +61,9 @@ impl SyslogMessages {
             parses_priority,
             priority_field: Accessor::of_name("pri"),
             labels_by_priority: (0..(FACILITIES.len() + 1) * 8).map(labels).collect(),
-            default_priority: params.allow_without_priority.then(|| format!("<{}>", params.default_priority)),
+            // A sample for `try` is often taken from a file, whose lines have no priority.
+            default_priority: (params.allow_without_priority || setup.environment().purpose == Purpose::Preview)
+                .then(|| format!("<{}>", params.default_priority)),
             unmatched_tag: params.emit_unmatched_lines.then(|| format!("{}.unmatched", params.tag)),
             completed: Vec::new(),
             record: Vec::new(),

@@ -25,7 +25,6 @@ impl Plugin for Params {
         setup.describe(|plugin| {
             plugin.cannot_replay = true;
             plugin.tags = Some(Tags::Suffixed);
-            plugin.sample_parser = Some("syslog");
         });
         let section = setup.section();
         let TransportSection { protocol, receive_buffer_size } =

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::env::TailEnv;
 use super::framing::{EncodedLines, PartialRecord};
 use super::reading::{Batcher, Origin};
-use crate::event::{Entries, Receipt};
+use crate::event::{Entries, Guarantee, Receipt};
 use crate::plugin::{Parsed, Pressure, kept_field};
 use crate::text::Encoding;
 
@@ -50,7 +50,10 @@ pub fn reparse(
                 batcher.framer.flush(partial, parsed);
             }
             let parsed = std::mem::replace(parsed, Parsed::new(origin.tag.clone(), parsed.now));
-            origin.send(parsed, (&batcher.emitter, &batcher.dead_letters), receipt.split(), &mut pressure);
+            // For a filter that joins lines, each file is a stream of its own, and not the one that is being read.
+            let stream = Receipt::issue_for(Some(!origin.id), Guarantee::Buffered).0;
+            let receipt = Receipt::join(vec![receipt.split(), stream]);
+            origin.send(parsed, (&batcher.emitter, &batcher.dead_letters), receipt, &mut pressure);
         }
     }
     receipt.settle();

@@ -42,7 +42,9 @@ fn advice(reason: DeadLetterReason) -> String {
             format!("they are sent after the output's next delivery, or at once by {replay}")
         }
         DeadLetterReason::Refused => format!("correct the cause, which the agent's log has too, then run {replay}"),
-        DeadLetterReason::Removed => format!("their section is gone; run {replay} with -c and --output, or {purge}"),
+        DeadLetterReason::Removed => {
+            format!("restore their section and reload, then run {replay}; or give that command --to or --output")
+        }
         DeadLetterReason::Damaged => {
             format!("they are files in the state folder's `aside`; look at them, then run {purge}")
         }

@@ -72,10 +72,13 @@ impl StatusCommand {
             say("the agent answers");
             return Ok(false);
         }
-        if let Some(Seconds(period)) = self.since {
-            return since::show(&self.target, period, self.json);
-        }
         let mut renderer = Renderer::new(self.all);
+        if let Some(Seconds(period)) = self.since {
+            let mut status: Status = serde_json::from_str(&answer)?;
+            // The summary has its own lines for them.
+            status.plugins.iter_mut().for_each(|report| report.dead_letters.clear());
+            return since::show(&self.target, period, &renderer.render(&status), self.json);
+        }
         if self.watch && !self.json && io::stdout().is_terminal() {
             return watch::run(&self.target, renderer, &answer);
         }

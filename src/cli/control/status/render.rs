@@ -154,7 +154,5 @@ mod tests {
     fn only_a_problem_has_the_mark() {
         let page = page(&[json!({"id": "! a\n! b", "has_own_id": true})]);
         assert!(!page.has_problems() && page.text().ends_with("\n\\! a\\n! b: <filter> grep (a:1)"), "{}", page.text());
-        assert_eq!(marked_line("! 2 dead letters".into()).problem(), Some("2 dead letters"));
-        assert_eq!(marked_line("2 dead letters!".into()).problem(), None);
     }
 }

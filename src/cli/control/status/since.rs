@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::dead_letters;
-use super::page::Line;
+use super::page::{Line, Page, PageSection};
 use crate::cli::console::{Failure, counted, say};
 use crate::cli::control::client::AgentSelector;
 use crate::cli::control::request::Request;
@@ -23,9 +23,14 @@ use crate::pipeline::history::{Figure, History};
 
 const GAPS_SHOWN: usize = 20;
 
-/// Returns whether anything was lost in the period, or is still undelivered as a dead letter.
-pub fn show(target: &AgentSelector, period: Duration, as_json: bool) -> Result<bool, Failure> {
-    let summary: Summary = target.ask_for(&Request::Since { seconds: period.as_secs() })?;
+/// Returns whether anything was lost in the period, or is in the way now. `present` is the plain status.
+pub fn show(target: &AgentSelector, period: Duration, present: &Page, as_json: bool) -> Result<bool, Failure> {
+    let mut summary: Summary = target.ask_for(&Request::Since { seconds: period.as_secs() })?;
+    let named = |(section, text): (&PageSection, &str)| match section.plugin_id {
+        Some(_) => format!("{}: {text}", section.name),
+        None => text.into(),
+    };
+    summary.problems = present.problems().map(named).collect();
     let findings = summary.findings();
     if as_json {
         let _ = writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(&summary)?));
@@ -53,10 +58,12 @@ pub struct Summary {
     gaps_of_unknown_size: u64,
     lost_bytes: u64,
     gaps: Vec<Gap>,
-    /// These three are the present state, whatever the period is.
+    /// The rest is the present state, whatever the period is.
     buffered: u64,
     unread_bytes: u64,
     dead_letters: Vec<DeadLetterReport>,
+    /// The other problems of the plain status, which the client adds.
+    problems: Vec<String>,
 }
 
 impl Summary {
@@ -82,6 +89,7 @@ impl Summary {
             delivered: sum.delivered,
             dropped: sum.dropped,
             gaps: sum.gaps,
+            problems: Vec::new(),
             buffered: reports.iter().filter(is_output).map(|report| report.get(Count::Buffered)).sum(),
             unread_bytes: reports.iter().flat_map(|report| &report.files).map(|file| file.unread_bytes).sum(),
             dead_letters: reports.into_iter().flat_map(|report| report.dead_letters).collect(),
@@ -129,7 +137,8 @@ impl Summary {
         let hidden = self.gap_count.saturating_sub(shown.len() as u64);
         let hidden = (hidden > 0).then(|| format!("{} not shown; --json lists more", counted(hidden as usize, "gap")));
         let losses = dropped.chain(hidden).chain(shown.iter().map(describe_gap));
-        losses.map(Line::Problem).chain(dead_letters::lines(&self.dead_letters)).collect()
+        let present = self.problems.iter().map(|problem| format!("now: {problem}"));
+        losses.chain(present).map(Line::Problem).chain(dead_letters::lines(&self.dead_letters)).collect()
     }
 
     fn size_of_gaps(&self) -> String {

@@ -73,7 +73,7 @@ impl Ledger {
             if let Some(chunk) = self.chunks.get(&serial).filter(|_| !self.blocked.is_empty()) {
                 self.blocked.remove(&chunk.info.key);
             }
-            self.end_resend(serial, &attempt.target);
+            self.end_resend(serial);
             let events = self.release(serial);
             if matches!(attempt.target, Target::DeadLetters(_)) {
                 self.await_recovery();
@@ -211,9 +211,8 @@ impl Ledger {
         if self.has_secondary && *failed == Target::Primary {
             warn_throttled!(self.name; output = &*self.name, reason, "a chunk goes to the secondary output");
             self.redirect(serial, Target::Secondary, now);
-        } else if self.resends.contains_key(&serial) && reason.starts_with(OUT_OF_RETRIES) {
-            // It must not be sent again by itself, since each round would duplicate the part that is delivered.
-            self.redirect(serial, Target::DeadLetters(format!("a part of it keeps failing, and {reason}")), now);
+        } else if self.resends.contains_key(&serial) {
+            self.give_up_resend(serial, reason);
         } else {
             self.redirect(serial, Target::DeadLetters(reason.into()), now);
         }

@@ -43,10 +43,18 @@ const MIN_EARLY_BYTES: u64 = 32 << 10;
 
 /// The reasons of dead letters that the agent tells apart later. They are stored, and must not change.
 pub const OUT_OF_RETRIES: &str = "the retries are used up";
+pub const OUTPUT_REMOVED: &str = "its output is no longer configured";
 pub const OTHER_KIND_OF_OUTPUT: &str = "it was buffered for another kind of output";
 
-/// Gets the cause if a dead letter that is sent again is not delivered.
-type ResendReply = oneshot::Sender<Result<(), String>>;
+/// Why a dead letter that was sent again is not delivered.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ResendFailure {
+    Failed(String),
+    /// It must not be sent again by itself.
+    Refused(String),
+}
+
+type ResendReply = oneshot::Sender<Result<(), ResendFailure>>;
 
 /// Sums over the chunks. Only `enter` and `leave` change them, so they cannot drift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

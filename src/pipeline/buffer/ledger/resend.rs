@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use super::{Ledger, OTHER_KIND_OF_OUTPUT, Phase, ResendReply, Serial, Target};
+use super::{Ledger, OTHER_KIND_OF_OUTPUT, OUT_OF_RETRIES, Phase, ResendFailure, ResendReply, Serial, Target};
 use crate::metrics::Count;
 use crate::pipeline::buffer::clock::Now;
 use crate::pipeline::buffer::store::Found;
@@ -41,14 +41,22 @@ impl Ledger {
                 return drop(self.resends.insert(serial, reply));
             }
         };
-        let _ = reply.send(Err(refusal));
+        let _ = reply.send(Err(ResendFailure::Failed(refusal)));
     }
 
-    /// Called before a chunk that has been written to `target` is released.
-    pub(super) fn end_resend(&mut self, serial: Serial, target: &Target) {
+    /// Called before a delivered chunk is released.
+    pub(super) fn end_resend(&mut self, serial: Serial) {
         let Some(reply) = self.resends.remove(&serial) else { return };
-        self.counters.add(Count::Resumed, self.chunks.get(&serial).map_or(0, |chunk| chunk.info.count));
-        let _ = reply.send(if let Target::DeadLetters(reason) = target { Err(reason.clone()) } else { Ok(()) });
+        let events = self.chunks.get(&serial).map_or(0, |chunk| chunk.info.count);
+        self.counters.add(Count::Resumed, events);
+        self.counters.add(Count::Resent, events);
+        let _ = reply.send(Ok(()));
+    }
+
+    /// The output has refused the chunk, or has delivered only a part, which each further attempt would duplicate.
+    pub(super) fn give_up_resend(&mut self, serial: Serial, reason: &str) {
+        let prefix = if reason.starts_with(OUT_OF_RETRIES) { "it has failed a second time, and " } else { "" };
+        self.withdraw(serial, ResendFailure::Refused(format!("{prefix}{reason}")));
     }
 
     /// Removes the dead letters that are not in flight. One that is partly delivered stays, and is retried like any
@@ -62,18 +70,18 @@ impl Ledger {
             })
         };
         for serial in Vec::from_iter(self.resends.keys().copied().filter(is_untouched)) {
-            self.withdraw(serial, cause);
+            self.withdraw(serial, ResendFailure::Failed(cause.into()));
         }
     }
 
     pub fn withdraw_all_resends(&mut self) {
         for serial in Vec::from_iter(self.resends.keys().copied()) {
-            self.withdraw(serial, "the agent is reloading or stopping");
+            self.withdraw(serial, ResendFailure::Failed("the agent is reloading or stopping".into()));
         }
     }
 
-    fn withdraw(&mut self, serial: Serial, cause: &str) {
+    fn withdraw(&mut self, serial: Serial, failure: ResendFailure) {
         self.leave(serial);
-        self.resends.remove(&serial).into_iter().for_each(|reply| drop(reply.send(Err(cause.into()))));
+        let _ = self.resends.remove(&serial).map(|reply| reply.send(Err(failure)));
     }
 }

@@ -145,7 +145,7 @@ fn no_chunk_overtakes_the_blocked_chunk_of_its_key() {
     assert_eq!(Vec::from_iter(written), [0, 1, 2]);
 }
 
-fn resend(ledger: &mut Ledger, now: Now) -> oneshot::Receiver<Result<(), String>> {
+fn resend(ledger: &mut Ledger, now: Now) -> oneshot::Receiver<Result<(), ResendFailure>> {
     let info = ChunkInfo { count: 2, length: 10, ..ChunkInfo::new(ChunkId::new(now.wall), ChunkKey::default()) };
     let (reply, outcome) = oneshot::channel();
     ledger.resend(Found { saved: saved(&info), info }, reply, now);
@@ -159,7 +159,7 @@ fn a_dead_letter_that_fails_again_keeps_its_file_and_costs_no_other_chunk_a_retr
     let attempt = ledger.begin_write(now.instant).unwrap();
     append(&mut ledger, 1, Guarantee::Durable, now);
     ledger.end_write(&attempt, Err(WriteError::Failed("odd".into())), now.instant);
-    assert_eq!(outcome.try_recv(), Ok(Err("odd".into())));
+    assert_eq!(outcome.try_recv(), Ok(Err(ResendFailure::Failed("odd".into()))));
     assert_eq!((ledger.totals.events, ledger.take_trash().len()), (1, 0));
     assert_eq!(ledger.begin_write(now.instant).unwrap().target, Target::Primary);
 }
@@ -173,8 +173,7 @@ fn a_dead_letter_that_is_partly_delivered_again_and_again_is_no_longer_sent_by_i
     chunk.progress().mark_delivered(0);
     *ledger.progress(&attempt).unwrap() = Some(chunk.progress);
     ledger.end_write(&attempt, Err(WriteError::Failed("odd".into())), now.instant);
-    let attempt = ledger.begin_write(now.instant).unwrap();
-    assert!(matches!(&attempt.target, Target::DeadLetters(reason) if !reason.starts_with(OUT_OF_RETRIES)));
-    ledger.end_write(&attempt, Ok(()), now.instant);
-    assert!(outcome.try_recv().unwrap().is_err());
+    let failure = outcome.try_recv().unwrap();
+    assert!(matches!(failure, Err(ResendFailure::Refused(reason)) if !reason.starts_with(OUT_OF_RETRIES)));
+    assert_eq!((ledger.totals.events, ledger.take_trash().len()), (0, 0));
 }

@@ -152,6 +152,11 @@ impl ChunkStore {
         syncing.apply(&*file)
     }
 
+    /// Changes what the `.meta` of a dead letter says. It needs no free space.
+    pub fn update_meta(&self, Found { info, saved }: &Found) -> io::Result<()> {
+        self.write_meta(&saved.path, info, Syncing::Now)
+    }
+
     /// Opens a chunk that belongs to no buffer, for reading.
     pub fn view(&self, Found { info, saved }: &Found) -> io::Result<Chunk> {
         let file = self.disk.open(&saved.path, Access::Read)?;

@@ -9,6 +9,7 @@ use super::info::{ChunkInfo, Found};
 use super::layout::{Layout, Style};
 use crate::disk::{Disk, Kind, Modes, RealDisk, folder_of};
 use crate::event::decode;
+use crate::metrics::redact;
 use crate::plugin::{Chunk, Chunking};
 
 /// Limits the search, since symbolic links may form a loop.
@@ -108,6 +109,14 @@ impl ChunkFile {
         let store =
             ChunkStore { disk: Arc::new(RealDisk), layout: Layout::in_folder(PathBuf::new()), modes: Modes::default() };
         store.remove(paths)
+    }
+
+    /// Changes why it is a dead letter. A resume point is dropped, as it is when a chunk first becomes one.
+    pub fn set_reason(&self, reason: &str) -> io::Result<()> {
+        let mut found = self.found();
+        found.info.reason = Some(redact(reason));
+        found.info.resume_point = None;
+        self.store.update_meta(&found)
     }
 
     pub fn found(&self) -> Found {

@@ -1,5 +1,6 @@
 //! The time of an event.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::{Value, encode};
@@ -7,6 +8,9 @@ use super::{Value, encode};
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
 /// The msgpack extension type of the forward protocol's EventTime.
 const EXT_TYPE: i8 = 0;
+
+/// Global, because the clock is. Only the private agent of `tailfwd shadow` sets it.
+static MARKS_CLOCK: AtomicBool = AtomicBool::new(false);
 
 /// The time of an event, as seconds and nanoseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,8 +27,22 @@ impl EventTime {
 
     /// The current time of the system clock.
     pub fn now() -> Self {
-        let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self::new(elapsed.as_secs() as i64, elapsed.subsec_nanos())
+        Self::of_clock(SystemTime::now())
+    }
+
+    /// The fraction of every reading of the clock after `mark_clock`.
+    pub(crate) const CLOCK_MARK: u32 = 271_828_183;
+
+    /// From now on, a time that was read from the clock can be told from a parsed one by its fraction.
+    pub(crate) fn mark_clock() {
+        MARKS_CLOCK.store(true, Ordering::Relaxed);
+    }
+
+    /// Converts a reading of the system clock.
+    pub(crate) fn of_clock(reading: SystemTime) -> Self {
+        let elapsed = reading.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let nanos = if MARKS_CLOCK.load(Ordering::Relaxed) { Self::CLOCK_MARK } else { elapsed.subsec_nanos() };
+        Self::new(elapsed.as_secs() as i64, nanos)
     }
 
     /// The whole seconds since the Unix epoch, which are negative before 1970.

@@ -95,6 +95,8 @@ fn only_the_log_and_the_memory_pool_have_mutable_globals() {
         "cli/log/mod.rs FILE",
         "cli/log/mod.rs STYLE",
         "event/block.rs POOL",
+        // Set once, by the private agent of `tailfwd shadow`.
+        "event/time.rs MARKS_CLOCK",
         "metrics/meter.rs AGENT",
         "metrics/meter.rs CURRENT",
         "metrics/redaction.rs SECRETS",

@@ -1,7 +1,7 @@
 //! The inputs that every part of a source reads and only the `Tailer` changes: settings, disk, time and counters.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use super::descriptors::Descriptors;
 use super::params::Params;
@@ -51,8 +51,7 @@ pub struct Now {
 
 impl Now {
     pub fn event_time(self) -> EventTime {
-        let elapsed = self.wall.duration_since(UNIX_EPOCH).unwrap_or_default();
-        EventTime::new(elapsed.as_secs() as i64, elapsed.subsec_nanos())
+        EventTime::of_clock(self.wall)
     }
 
     /// How far `time` is from now, in either direction, since another host's clock may have set it.

@@ -1,5 +1,6 @@
 //! Checks the parameters of `tail`, and builds the input from them.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -14,6 +15,8 @@ use super::runner::TailInput;
 use super::tailer::Tailer;
 use crate::builtin::joining::UnreadLogs;
 use crate::config::{self, SectionReader, Size};
+use crate::disk::RealDisk;
+use crate::event::EventTime;
 use crate::plugin::{Flat, Input, Need, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
 
@@ -80,6 +83,18 @@ impl Params {
         };
         let store = PositionStore::new(&env.params, setup);
         Ok(Tailer::new(env, Scanner::new(patterns), Scheduler::new(batcher, groups), store))
+    }
+
+    /// The paths that a source with this section would begin to follow now. A path without wildcards need not exist.
+    pub fn followed_paths(section: SectionReader<'_>) -> Result<Vec<PathBuf>, config::Error> {
+        let params: Self = section.parse()?;
+        let selection = params.patterns(section)?.at(EventTime::now());
+        let is_stale = |path: &PathBuf| {
+            let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+            let is_old = params.limit_recently_modified.is_some_and(|limit| age().is_some_and(|age| age > limit.0));
+            is_old && !selection.names_literally(path)
+        };
+        Ok(selection.scan(&RealDisk).paths.into_iter().filter(|path| !is_stale(path)).collect())
     }
 
     fn patterns(&self, section: SectionReader<'_>) -> Result<PathPatterns, config::Error> {

@@ -20,6 +20,7 @@ mod process;
 mod reference;
 mod rpc;
 mod ruby_uses;
+mod shadow;
 mod systemd;
 mod threads;
 
@@ -75,6 +76,8 @@ enum Command {
         #[command(flatten)]
         plugins: PluginFlags,
     },
+    /// Follow the live logs in private copies of tailfwd and Fluentd, and compare their events; sends nothing
+    Shadow(shadow::Shadow),
     /// Show a running agent's files, buffers and servers, and any problems
     Status(control::status::StatusCommand),
     /// Show a running agent's events as they pass
@@ -97,6 +100,7 @@ pub fn main() -> ExitCode {
         None if let Some(plugin) = &flags.show_plugin_config => {
             plugins::print(plugin.rsplit(':').next(), &flags.source)
         }
+        None if let Some(input) = shadow::private_agent::input() => shadow::private_agent::run(&flags.source, input),
         None => agent::run(&flags),
         Some(Command::Check(check)) => check.run(),
         Some(Command::Buffer(command)) => command.run(),
@@ -104,6 +108,7 @@ pub fn main() -> ExitCode {
         Some(Command::Plugins { name, config, plugins }) => {
             plugins::print(name.as_deref(), &ConfigFlags::at(config, &plugins))
         }
+        Some(Command::Shadow(shadow)) => shadow.run(),
         Some(Command::Status(status)) => status.run(),
         Some(Command::Generate { product }) => generate::print(product, CommandLine::command()).map_err(Failure::from),
         Some(Command::Migrate(migrate)) => migrate.run(),

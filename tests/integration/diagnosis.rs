@@ -141,8 +141,7 @@ fn try_against_shows_the_events_that_differ_and_sends_nothing() {
     let (is_same, printed) = agent.command(&["try", "sample", "--against", program]);
     assert!(is_same && printed.ends_with("\n2 events are the same\n"), "{printed}");
     let (is_same, printed) = agent.command(&["try", "sample", "--against", &format!("{program} -p other")]);
-    let differences =
-        r##"  only Fluentd: now app {"message":"#b\""}|  only tailfwd: now app {"message":"a"}|1 events are the same"##;
+    let differences = r##"    record.message|      Fluentd: "#b""|      tailfwd: "a"||1 event is not the same"##;
     assert!(!is_same && printed.contains(&differences.replace('|', "\n")), "{printed}");
     agent.write("sample", "#b\"");
     let (is_same, printed) = agent.command(&["try", "sample", "--against", program]);

@@ -1,0 +1,142 @@
+//! The two plugins that only a private agent has, and its connection to `shadow`. `script.rb` has the same for Fluentd.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::protocol::{Captured, Message};
+use crate::config;
+use crate::event::{Batch, Entries, Event, EventTime, Raw, Tag, encode};
+use crate::plugin::helpers::printing;
+use crate::plugin::{
+    Destination, Filter, Filtered, Flat, Formatter, Inject, Plugin, Pressure, RouteProbe, Setup, Sink,
+};
+
+/// The value that a field gets if it differs by nature.
+const VARIES: &str = "(varies)";
+
+/// It reaches the plugins through `Setup::shared`.
+#[derive(Default)]
+pub struct Channel(pub Mutex<Option<UnixStream>>);
+
+impl Channel {
+    /// Blocks while `shadow` is behind, which is the backpressure on this agent. A failure is ignored, since the agent
+    /// ends when the socket is closed.
+    pub fn send(&self, messages: impl IntoIterator<Item = Message>) {
+        let mut bytes = Vec::new();
+        messages.into_iter().for_each(|message| message.write(&mut bytes));
+        self.0.lock().iter_mut().for_each(|socket| _ = socket.write_all(&bytes));
+    }
+}
+
+/// Gives a time that was read from the clock the same value in both agents.
+fn fixed(time: EventTime, reading_time: i64) -> EventTime {
+    if time.nanos() == EventTime::CLOCK_MARK { EventTime::new(reading_time, EventTime::CLOCK_MARK) } else { time }
+}
+
+/// Stands before each plugin that may copy the time into the record.
+#[derive(Deserialize, JsonSchema)]
+pub struct Clock {
+    reading_time: i64,
+}
+
+impl Plugin for Clock {
+    type Kind = Box<dyn Filter>;
+    const NAME: &'static str = "tailfwd_clock";
+
+    fn build(self, _: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(self))
+    }
+}
+
+impl Filter for Clock {
+    fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
+        for event in entries.iter() {
+            let time = fixed(event.time, self.reading_time);
+            out.entries.push(time, |record| record.extend_from_slice(event.record.raw().bytes()));
+        }
+    }
+}
+
+/// Takes the place of an output, and reports what that would get.
+#[derive(Deserialize, JsonSchema)]
+pub struct Capture {
+    number: usize,
+    reading_time: i64,
+    /// Without it, the output has no formatter.
+    default_format: Option<String>,
+    #[serde(default)]
+    varying_fields: Vec<String>,
+}
+
+impl Plugin for Capture {
+    type Kind = Destination;
+    const NAME: &'static str = "tailfwd_capture";
+    const FLAT: &'static [Flat] = &[Flat::Inject, Flat::Format];
+
+    fn build(self, setup: &Setup<'_>) -> Result<Destination, config::Error> {
+        let formatter = self.default_format.as_deref().map(|default| match default {
+            "stdout" => printing::for_stdout(setup),
+            _ => setup.formatter(Some(default)),
+        });
+        Ok(Destination::Direct(Arc::new(Capturing {
+            formatter: Mutex::new(formatter.transpose()?),
+            inject: Inject::read(setup.section())?.map(Mutex::new),
+            channel: setup.shared("", Arc::default),
+            params: self,
+        })))
+    }
+}
+
+struct Capturing {
+    params: Capture,
+    inject: Option<Mutex<Inject>>,
+    formatter: Mutex<Option<Box<dyn Formatter>>>,
+    channel: Arc<Channel>,
+}
+
+impl Capturing {
+    /// Replaces what would differ between two runs of the same agent.
+    fn comparable(&self, entries: &Entries) -> Entries {
+        let varies = encode::encoded_str(VARIES);
+        let is_varying =
+            |key: Raw<'_>| self.params.varying_fields.iter().any(|name| key.as_text() == Some(name.as_bytes()));
+        let mut comparable = Entries::with_capacity(entries.bytes().len());
+        for Event { time, record, .. } in entries.iter() {
+            let varying = record.fields().filter(|(key, _)| is_varying(*key)).map(|(key, _)| (key, Raw::new(&varies)));
+            let varying = Vec::from_iter(varying);
+            comparable
+                .push(fixed(time, self.params.reading_time), |out| record.write_with(varying.iter().copied(), out));
+        }
+        comparable
+    }
+}
+
+impl Sink for Capturing {
+    fn take(&self, Batch { tag, entries, receipt }: Batch, _: &mut Pressure) {
+        let mut entries = self.comparable(&entries);
+        if let Some(inject) = &self.inject {
+            entries = inject.lock().apply(&tag, &entries);
+        }
+        let mut formatter = self.formatter.lock();
+        formatter.iter_mut().for_each(|formatter| formatter.begin_batch_of(&tag, &entries));
+        self.channel.send(entries.iter().map(|event| {
+            let mut text = Vec::new();
+            let formatted = formatter.as_mut().map_or(Ok(()), |formatter| formatter.format(&tag, event, &mut text));
+            Message::Event(Captured {
+                output: self.params.number,
+                time: event.time,
+                tag: tag.as_bytes().into(),
+                record: event.record.raw().bytes().into(),
+                text: formatted.ok().map(|()| text),
+            })
+        }));
+        receipt.settle();
+    }
+
+    fn probe(&self, _: &Tag, _: &mut RouteProbe) {}
+}

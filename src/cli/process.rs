@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use nix::unistd::{self, Gid, Group, Uid, User};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Runtime;
@@ -96,28 +97,30 @@ pub fn raise_descriptor_limit() {
 }
 
 /// Catches INT, HUP and TERM while a subcommand has work that it must finish or clean up.
-pub struct Interruptions([Signal; 3], Runtime);
+pub struct Interruptions(Vec<Signal>, Runtime);
 
 impl Interruptions {
     pub fn catch() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let kinds = [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::terminate()];
-        let [interrupt, hangup, terminate] = runtime.block_on(async { kinds.map(signal) });
-        Ok(Self([interrupt?, hangup?, terminate?], runtime))
+        let hangup = (!is_hangup_ignored()).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        let signals = runtime.block_on(async { kinds.map(signal).collect::<io::Result<_>>() })?;
+        Ok(Self(signals, runtime))
     }
 
     /// Waits up to `time`, and returns whether a signal has arrived.
     pub fn arrive_within(&mut self, time: Duration) -> bool {
-        let Self([interrupt, hangup, terminate], runtime) = self;
-        runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => true,
-                _ = hangup.recv() => true,
-                _ = terminate.recv() => true,
-                () = tokio::time::sleep(time) => false,
-            }
-        })
+        let Self(signals, runtime) = self;
+        let arrival = select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+        runtime.block_on(async { tokio::time::timeout(time, arrival).await.is_ok() })
     }
+}
+
+/// True under `nohup`. A handler would undo that.
+fn is_hangup_ignored() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (libc::SIGHUP - 1)) != 0)
 }
 
 /// Locked while the agent runs, and removed when it ends.

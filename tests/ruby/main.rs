@@ -1,5 +1,5 @@
 //! Ruby plugins in the real binary. Most tests give the agent this program as its Fluentd, and need no Ruby. Those in
-//! `real` and `faults` run with the Fluentd that `TAILFWD_FLUENTD` names, and are ignored without one.
+//! `real`, `faults` and `shadow` run with the Fluentd that `TAILFWD_FLUENTD` names, and are ignored without one.
 
 /// The named functions, each with its path below the crate.
 macro_rules! tests {
@@ -14,6 +14,7 @@ mod faults;
 mod lifetime;
 mod real;
 mod setup;
+mod shadow;
 mod stand_in;
 mod supervision;
 #[path = "../support/mod.rs"]
@@ -33,7 +34,10 @@ fn main() -> ExitCode {
     let groups = [
         ([choice::tests(), delivery::tests(), lifetime::tests(), supervision::tests()].concat(), true),
         (real::tests_of_any_version(), fluentd.is_some()),
-        ([real::tests_of_v1(), faults::tests()].concat(), fluentd.is_some_and(|fluentd| fluentd.has_v1_api())),
+        (
+            [real::tests_of_v1(), faults::tests(), shadow::tests()].concat(),
+            fluentd.is_some_and(|fluentd| fluentd.has_v1_api()),
+        ),
     ];
     let mut trials = Vec::new();
     for (tests, can_run) in groups {

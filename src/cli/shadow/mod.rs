@@ -35,7 +35,7 @@ use crate::config::{self, Seconds, Section};
 pub use plan::Sample;
 use plan::{Plan, Scope};
 use processes::Commands;
-use report::{Report, Verdict};
+use report::{OutputReport, Report, Verdict};
 
 #[derive(Args)]
 #[command(after_help = "The exit status is 0 if the events are the same, 1 if they differ, and 3 without a verdict.")]
@@ -93,9 +93,11 @@ pub fn compare_sample(
     fluentd: &str,
     sample: Sample<'_>,
 ) -> Result<(), Failure> {
-    let report = Commands::new(Some(fluentd), plugins, plugin_folders)
+    let mut report = Commands::new(Some(fluentd), plugins, plugin_folders)
         .and_then(|commands| session::run(Plan::new(root, plugin_folders, Scope::Sample(sample)), &commands, None))
         .unwrap_or_else(|failure| Report::of_failure(&failure));
+    // A sample reaches only the outputs of one source.
+    report.outputs.retain(OutputReport::has_events);
     printing::print(&report);
     exit_status(report.verdict)
 }

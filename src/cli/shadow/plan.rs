@@ -28,7 +28,6 @@ const SELECTING: [&str; 5] =
 const SYSTEM: [&str; 4] = ["enable_msgpack_time_support", "memory_limit", "ruby_timeout", "ruby_memory_limit"];
 /// Both agents look at their files, and check their timers, once a second.
 const TIMER_SLACK: Duration = Duration::from_secs(2);
-const ALLOW: &str = "may store something or talk to a service";
 
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
@@ -68,7 +67,8 @@ pub struct Plan<'a> {
 }
 
 pub fn title(section: &Section) -> String {
-    format!("{section} {} ({})", kind_of(section), section.place)
+    let place = section.place.to_string();
+    format!("{section} {} ({})", kind_of(section), place.rsplit('/').next().unwrap_or_default())
 }
 
 fn kind_of(section: &Section) -> &str {
@@ -361,7 +361,7 @@ impl<'a> Plan<'a> {
 }
 
 fn not_allowed(category: &str, kind: &str) -> String {
-    format!("the {category} `{kind}` {ALLOW}; if it does not, add --allow {kind}")
+    format!("the {category} `{kind}` may store something or talk to a service; if it does not, add --allow {kind}")
 }
 
 fn may_copy_time(section: &Section) -> bool {

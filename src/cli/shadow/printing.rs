@@ -44,7 +44,7 @@ pub fn print(report: &Report) {
 fn print_output(output: &OutputReport) {
     let OutputReport { section, equal, improved, missing, extra, different, .. } = output;
     say(&output.format.as_ref().map_or_else(|| section.clone(), |format| format!("{section}, format {format}")));
-    if equal + improved + missing + extra + different == 0 {
+    if !output.has_events() {
         return say("  no events");
     }
     let improved = if *improved > 0 { format!(", {improved} improved") } else { String::new() };

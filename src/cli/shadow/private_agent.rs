@@ -136,9 +136,10 @@ impl Watcher for DeadLetterWatcher {
     }
 }
 
-/// The line in a dead letter, if that is input which gave no event.
+/// The line in a dead letter, if `tail` has made it of a line that gave no event.
 fn unparsed(letter: Record<'_>) -> Option<Message> {
-    let line = letter.get(b"error").and(letter.get(b"message")).filter(|_| letter.fields().count() == 2)?;
+    let keys = letter.fields().map(|(key, _)| key.as_text().unwrap_or_default());
+    let line = letter.get(b"message").filter(|_| keys.take(3).eq([&b"message"[..], b"error", b"path"]))?;
     let mut record = Vec::new();
     encode::map_header(&mut record, 1);
     encode::str(&mut record, "line");

@@ -154,8 +154,7 @@ impl Process {
             let mut printed = BufReader::new(printed);
             let mut line = Vec::new();
             while printed.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-                // A backtrace follows the line that matters.
-                if !line.trim_ascii().is_empty() && !line.starts_with(b"\tfrom ") {
+                if !line.trim_ascii().is_empty() && !is_backtrace(&line) {
                     let mut kept = kept.lock();
                     kept.truncate(KEPT_LINES - 1);
                     kept.push_front(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
@@ -171,4 +170,9 @@ impl Process {
         let _ = self.printing.recv_timeout(Duration::from_secs(1));
         self.last_lines.lock().iter().rev().cloned().collect()
     }
+}
+
+/// Whether Ruby or Fluentd has printed the line as part of a backtrace, which follows the line that matters.
+fn is_backtrace(line: &[u8]) -> bool {
+    line.starts_with(b"\tfrom ") || (line.starts_with(b"  ") && memchr::memmem::find(line, b":in ").is_some())
 }

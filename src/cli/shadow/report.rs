@@ -204,6 +204,10 @@ fn host() -> String {
 }
 
 impl OutputReport {
+    pub fn has_events(&self) -> bool {
+        self.equal + self.improved + self.missing + self.extra + self.different > 0
+    }
+
     /// Returns whether this is the first event that differs in the field.
     fn count_field(&mut self, field: &str) -> bool {
         let has_room = self.fields.len() < MAX_FIELDS || self.fields.contains_key(field);

@@ -178,6 +178,8 @@ module TailfwdShadow
     config_param :number, :integer
     config_param :default_format, :string, default: nil
     config_param :varying_fields, :array, default: []
+    # The helper needs a type even for an output that has no formatter.
+    config_section(:format) { config_set_default :@type, "json" }
 
     def configure(conf)
       compat_parameters_convert(conf, :formatter, :inject)

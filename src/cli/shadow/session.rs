@@ -26,6 +26,8 @@ use crate::text::Encoding;
 const TICK: Duration = Duration::from_millis(100);
 /// While an event has been unmatched for this long, the agents are asked to catch up this often.
 const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
+/// At the end, tailfwd gets this long to find the newest files.
+const DISCOVERY_TIME: Duration = Duration::from_millis(1500);
 const USAGE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the agents may take to start, to give the next event of a sample, or to catch up at the end.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -173,7 +175,7 @@ impl Session<'_> {
             }
             let now = self.epoch.elapsed();
             self.judge(now)?;
-            if self.advance(now, interruptions.arrive_within(Duration::ZERO))? {
+            if self.advance(now, interruptions.arrive_within(Duration::from_millis(1)))? {
                 return Ok(());
             }
             if now >= measured + USAGE_INTERVAL {
@@ -192,7 +194,7 @@ impl Session<'_> {
                 let is_due = match (agent.answered, self.phase) {
                     (None, _) => true,
                     (Some(_), _) if self.input == Input::Sample => false,
-                    (Some(_), Phase::CatchingUp { end }) if window.caught_up(side) < end => true,
+                    (Some(_), Phase::CatchingUp { end }) if window.caught_up(side) < end && end <= now => true,
                     (Some(answered), _) => has_unmatched && answered + REQUEST_INTERVAL <= now,
                 };
                 if is_due {
@@ -313,7 +315,7 @@ impl Session<'_> {
             Phase::Following { since } => {
                 if is_interrupted || self.duration.is_some_and(|duration| now - since >= duration) {
                     progress("waiting for the events in flight; Ctrl-C ends this too");
-                    self.phase = Phase::CatchingUp { end: now };
+                    self.phase = Phase::CatchingUp { end: now + DISCOVERY_TIME };
                 }
             }
             _ if is_interrupted => return Err("it was interrupted while events were still to be compared".into()),

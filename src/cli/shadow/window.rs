@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::difference::{self, Comparer, Difference};
 use super::protocol::{Captured, Side};
+use crate::event::Record;
 
 /// How many of the other agent's unmatched events are searched for the one from the same line.
 const CANDIDATES: usize = 256;
@@ -181,7 +182,7 @@ impl<'a> Window<'a> {
             if difference::are_alike(events, &differences) && best.is_none_or(|(least, _)| distance < least) {
                 best = Some((distance, key));
                 // Both agents keep the order of a file's lines, so a later candidate is rarely better than such a one.
-                if distance == 0 || (distance == 1 && differences.len() == 1 && Self::has_more_in_common(own)) {
+                if distance == 0 || (distance == 1 && differences.len() == 1 && Self::has_several_fields(own)) {
                     break;
                 }
             }
@@ -190,8 +191,8 @@ impl<'a> Window<'a> {
     }
 
     /// Whether an event has enough fields that one which differs in only one of them comes from the same line.
-    fn has_more_in_common(event: &Captured) -> bool {
-        crate::event::Record::new(&event.record).fields().nth(2).is_some()
+    fn has_several_fields(event: &Captured) -> bool {
+        Record::new(&event.record).fields().nth(2).is_some()
     }
 }
 

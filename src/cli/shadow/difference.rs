@@ -15,6 +15,8 @@ use crate::text::{Strftime, Zone};
 /// How many bytes of a value are shown, and how many of them come before the first that differs.
 const SHOWN_BYTES: usize = 160;
 const LEADING_BYTES: usize = 40;
+/// Limits the size of an index of fields.
+const HASHED_FIELDS: usize = 16;
 
 #[derive(Default)]
 pub struct OutputFacts {
@@ -50,6 +52,14 @@ pub fn event_hash(event: &Captured) -> u64 {
         value_hash(Raw::new(&event.record), 0),
     ];
     parts.into_iter().fold(XxHash3_64::oneshot(&event.tag), mix)
+}
+
+/// A hash of the tag, of the time, and of each of the record's first fields.
+pub fn field_hashes(event: &Captured) -> impl Iterator<Item = u64> {
+    let fields = Record::new(&event.record).fields().take(HASHED_FIELDS);
+    let time = mix(event.time.seconds() as u64, event.time.nanos().into());
+    let fields = fields.map(|(key, value)| mix(value_hash(key, 0), value_hash(value, 0)));
+    [XxHash3_64::oneshot(&event.tag), time].into_iter().chain(fields)
 }
 
 pub fn text_hash(event: &Captured) -> u64 {

@@ -8,11 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::difference::{self, Comparer, Difference};
+use super::partners::PartnerIndex;
 use super::protocol::{Captured, Side};
 use crate::event::Record;
-
-/// How many of the other agent's unmatched events are searched for the one from the same line.
-const CANDIDATES: usize = 256;
 
 /// For each agent.
 #[derive(Clone, Copy)]
@@ -154,45 +152,82 @@ impl<'a> Window<'a> {
             let backlog = &self.backlogs[side as usize];
             let is_due =
                 |waiting: &Waiting| waiting.confirmed.is_some_and(|at| is_forced || at + hold <= backlog.caught_up);
-            let due = Vec::from_iter(backlog.events.iter().filter(|(_, waiting)| is_due(waiting)).map(|(&key, _)| key));
-            for key in due {
-                let Some(waiting) = self.backlogs[side as usize].remove(key) else { continue };
-                let event = waiting.event.map(|event| *event);
-                let partner = self.partner(side, key.0, event.as_ref(), is_forced);
-                match partner.and_then(|key| self.backlogs[side.other() as usize].remove(key)) {
-                    Some(partner) => report(key.0, self.unequal(side, event, partner)),
-                    None => report(key.0, Outcome::Only(side, event)),
-                }
+            let due = backlog.events.iter().filter(|(_, waiting)| is_due(waiting));
+            // Events of which only a hash is kept come last, so that they take no other event's partner.
+            let mut due =
+                Vec::from_iter(due.map(|(&(output, serial), waiting)| (output, waiting.event.is_none(), serial)));
+            due.sort_unstable();
+            for lane in due.chunk_by(|first, second| first.0 == second.0) {
+                let output = lane[0].0;
+                let serials = lane.iter().map(|&(.., serial)| serial);
+                self.judge_output(side, output, serials, is_forced, |outcome| report(output, outcome));
             }
         }
     }
 
-    /// The other agent's event that most likely comes from the same line.
-    fn partner(&self, side: Side, output: usize, event: Option<&Captured>, is_forced: bool) -> Option<Key> {
+    /// Pairs each of these events with one of the other agent's, if one is alike.
+    fn judge_output(
+        &mut self,
+        side: Side,
+        output: usize,
+        serials: impl Iterator<Item = u64>,
+        is_forced: bool,
+        mut report: impl FnMut(Outcome),
+    ) {
+        let mut index = PartnerIndex::default();
+        let mut whole = Vec::new();
+        let mut hashed = Vec::new();
         let lane = self.backlogs[side.other() as usize].events.range((output, 0)..=(output, u64::MAX));
-        let candidates = lane.take_while(|(_, waiting)| is_forced || waiting.confirmed.is_some()).take(CANDIDATES);
+        for (&(_, serial), waiting) in lane.rev().filter(|(_, waiting)| is_forced || waiting.confirmed.is_some()) {
+            match &waiting.event {
+                Some(event) => {
+                    index.insert(serial, event);
+                    whole.push(serial);
+                }
+                None => hashed.push(serial),
+            }
+        }
+        for serial in serials {
+            let Some(waiting) = self.backlogs[side as usize].remove((output, serial)) else { continue };
+            let event = waiting.event.map(|event| *event);
+            // The true partner may be among the hashes, so only a close one is believed then.
+            let farthest = if hashed.is_empty() { usize::MAX } else { 1 };
+            let closest = event.as_ref().and_then(|event| self.closest(side, event, &index, farthest));
+            let others = &mut self.backlogs[side.other() as usize];
+            let mut unpaired =
+                std::iter::from_fn(|| whole.pop()).filter(|&serial| others.events.contains_key(&(output, serial)));
+            let partner =
+                closest.or_else(|| hashed.pop()).or_else(|| if event.is_none() { unpaired.next() } else { None });
+            match partner.and_then(|serial| Some((serial, others.remove((output, serial))?))) {
+                Some((serial, partner)) => {
+                    partner.event.iter().for_each(|event| index.remove(serial, event));
+                    report(self.unequal(side, event, partner));
+                }
+                None => report(Outcome::Only(side, event)),
+            }
+        }
+    }
+
+    /// The other agent's event that most likely comes from the same line, and differs in at most `farthest` fields.
+    fn closest(&self, side: Side, event: &Captured, index: &PartnerIndex, farthest: usize) -> Option<u64> {
+        let others = &self.backlogs[side.other() as usize].events;
+        let has_several_fields = Record::new(&event.record).fields().nth(2).is_some();
         let mut best = None;
-        for (&key, candidate) in candidates {
-            let Some((own, other)) = event.zip(candidate.event.as_deref()) else {
-                return Some(best.map_or(key, |(_, key)| key));
-            };
-            let events = in_order(side, own, other);
+        for serial in index.candidates(event) {
+            let events = in_order(side, event, others.get(&(event.output, serial))?.event.as_deref()?);
             let differences = self.comparer.differences(events);
             let distance = differences.iter().filter(|difference| difference.improvement.is_none()).count();
-            if difference::are_alike(events, &differences) && best.is_none_or(|(least, _)| distance < least) {
-                best = Some((distance, key));
-                // Both agents keep the order of a file's lines, so a later candidate is rarely better than such a one.
-                if distance == 0 || (distance == 1 && differences.len() == 1 && Self::has_several_fields(own)) {
+            if distance <= farthest
+                && difference::are_alike(events, &differences)
+                && best.is_none_or(|best| (distance, serial) < best)
+            {
+                best = Some((distance, serial));
+                if distance == 0 || (differences.len() == 1 && has_several_fields) {
                     break;
                 }
             }
         }
-        best.map(|(_, key)| key)
-    }
-
-    /// Whether an event has enough fields that one which differs in only one of them comes from the same line.
-    fn has_several_fields(event: &Captured) -> bool {
-        Record::new(&event.record).fields().nth(2).is_some()
+        best.map(|(_, serial)| serial)
     }
 }
 
@@ -267,6 +302,18 @@ mod tests {
             window.add(Tailfwd, event(json!({"line": 4, "code": "200"})), at(4));
             assert_eq!(judged(window, &Side::BOTH, 5), ["record.code", "record.code", "only Fluentd"]);
             assert_eq!(window.oldest(), Some(at(4)));
+        });
+    }
+
+    #[test]
+    fn a_partner_is_found_far_down_the_queue() {
+        with_window(Limits::default(), |window| {
+            for line in 0..2000 {
+                window.add(Fluentd, event(json!({"host": "a", "line": line, "code": "200"})), at(0));
+                window.add(Tailfwd, event(json!({"host": "a", "line": 1999 - line, "code": 200})), at(0));
+            }
+            judged(window, &Side::BOTH, 2);
+            assert_eq!(judged(window, &Side::BOTH, 4), vec!["record.code"; 2000]);
         });
     }
 

@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 
 use super::improvements::{self, Improvement, SpecialFields};
 use super::protocol::Captured;
-use crate::event::{EventTime, MAX_DEPTH, Raw, Record, Value, json};
+use crate::event::{EventTime, Raw, Record, Value, json};
 use crate::text::{Strftime, Zone};
 
 /// How many bytes of a value are shown, and how many of them come before the first that differs.
@@ -49,7 +49,7 @@ pub fn event_hash(event: &Captured) -> u64 {
         event.output as u64,
         event.time.seconds() as u64,
         event.time.nanos().into(),
-        value_hash(Raw::new(&event.record), 0),
+        value_hash(Raw::new(&event.record)),
     ];
     parts.into_iter().fold(XxHash3_64::oneshot(&event.tag), mix)
 }
@@ -58,7 +58,7 @@ pub fn event_hash(event: &Captured) -> u64 {
 pub fn field_hashes(event: &Captured) -> impl Iterator<Item = u64> {
     let fields = Record::new(&event.record).fields().take(HASHED_FIELDS);
     let time = mix(event.time.seconds() as u64, event.time.nanos().into());
-    let fields = fields.map(|(key, value)| mix(value_hash(key, 0), value_hash(value, 0)));
+    let fields = fields.map(|(key, value)| mix(value_hash(key), value_hash(value)));
     [XxHash3_64::oneshot(&event.tag), time].into_iter().chain(fields)
 }
 
@@ -70,20 +70,17 @@ fn mix(hash: u64, more: u64) -> u64 {
     XxHash3_64::oneshot(&(u128::from(hash) << 64 | u128::from(more)).to_le_bytes())
 }
 
-fn value_hash(value: Raw<'_>, depth: usize) -> u64 {
-    let inner = |value| value_hash(value, depth + 1);
+fn value_hash(value: Raw<'_>) -> u64 {
     match value.value() {
-        // Fluentd has no limit on depth.
-        _ if depth > MAX_DEPTH => XxHash3_64::oneshot(value.bytes()),
         Value::Nil => mix(0, 0),
         Value::Bool(value) => mix(1, value.into()),
         Value::Int(number) => mix(2, number as u64),
         Value::BigInt(number) => mix(3, number),
         Value::Float(number) => mix(4, if number.is_nan() { u64::MAX } else { number.to_bits() }),
         Value::Text(text) => mix(5, XxHash3_64::oneshot(text)),
-        Value::Array(items) => items.iter().map(inner).fold(mix(6, 0), mix),
+        Value::Array(items) => items.iter().map(value_hash).fold(mix(6, 0), mix),
         Value::Map(map) => {
-            mix(7, map.fields().map(|(key, value)| mix(inner(key), inner(value))).fold(0, u64::wrapping_add))
+            mix(7, map.fields().map(|(key, value)| mix(value_hash(key), value_hash(value))).fold(0, u64::wrapping_add))
         }
         Value::Ext(kind, bytes) => mix(mix(8, kind as u64), XxHash3_64::oneshot(bytes)),
     }
@@ -108,41 +105,31 @@ impl Comparer<'_> {
             add("time", [fluentd.time, tailfwd.time].map(|time| self.shown_time(time)));
         }
         let records = [fluentd, tailfwd].map(|event| Some(Raw::new(&event.record)));
-        self.compare_values("record", "", records, 0, &mut found);
+        self.compare_values("record", "", records, &mut found);
         match self.outputs.get(fluentd.output) {
             Some(output) if found.is_empty() => text_differences(output, fluentd, tailfwd),
             _ => found,
         }
     }
 
-    fn compare_values(
-        &self,
-        path: &str,
-        key: &str,
-        values: [Option<Raw<'_>>; 2],
-        depth: usize,
-        found: &mut Vec<Difference>,
-    ) {
-        let [fluentd, tailfwd] = values.map(|value| value.map(|value| value_hash(value, depth)));
+    fn compare_values(&self, path: &str, key: &str, values: [Option<Raw<'_>>; 2], found: &mut Vec<Difference>) {
+        let [fluentd, tailfwd] = values.map(|value| value.map(value_hash));
         if fluentd == tailfwd {
             return;
         }
-        match values.map(|value| value.filter(|_| depth < MAX_DEPTH).map(Raw::value)) {
+        match values.map(|value| value.map(Raw::value)) {
             [Some(Value::Map(fluentd)), Some(Value::Map(tailfwd))] => {
                 let before = found.len();
-                let mut unseen: HashMap<_, _> =
-                    tailfwd.fields().map(|(key, value)| (value_hash(key, 0), value)).collect();
+                let mut unseen: HashMap<_, _> = tailfwd.fields().map(|(key, value)| (value_hash(key), value)).collect();
                 let mut fields = Vec::from_iter(
-                    fluentd.fields().map(|(key, value)| (key, [Some(value), unseen.remove(&value_hash(key, 0))])),
+                    fluentd.fields().map(|(key, value)| (key, [Some(value), unseen.remove(&value_hash(key))])),
                 );
                 fields.extend(
-                    tailfwd
-                        .fields()
-                        .filter_map(|(key, _)| Some((key, [None, Some(unseen.remove(&value_hash(key, 0))?)]))),
+                    tailfwd.fields().filter_map(|(key, _)| Some((key, [None, Some(unseen.remove(&value_hash(key))?)]))),
                 );
                 for (key, values) in fields {
                     let key = key.as_text().map_or_else(|| shown(Some(key)), |name| excerpt(name, 0));
-                    self.compare_values(&format!("{path}.{key}"), &key, values, depth + 1, found);
+                    self.compare_values(&format!("{path}.{key}"), &key, values, found);
                 }
                 // One of them has a key twice.
                 if found.len() == before {
@@ -153,7 +140,7 @@ impl Comparer<'_> {
                 let mut items = [fluentd, tailfwd].map(|items| items.iter());
                 for index in 0..fluentd.len().max(tailfwd.len()) {
                     let values = items.each_mut().map(Iterator::next);
-                    self.compare_values(&format!("{path}[{index}]"), "", values, depth + 1, found);
+                    self.compare_values(&format!("{path}[{index}]"), "", values, found);
                 }
             }
             [fluentd, tailfwd] => {
@@ -252,21 +239,9 @@ fn common_length(first: &[u8], second: &[u8]) -> usize {
 
 pub fn shown(value: Option<Raw<'_>>) -> String {
     let Some(value) = value else { return "(absent)".into() };
-    if depth_exceeds(value, MAX_DEPTH) {
-        return "(nested too deeply)".into();
-    }
     let mut text = Vec::new();
     json::write(value, &mut text);
     excerpt(&text, 0)
-}
-
-fn depth_exceeds(value: Raw<'_>, limit: usize) -> bool {
-    let exceeds = |inner| limit == 0 || depth_exceeds(inner, limit - 1);
-    match value.value() {
-        Value::Array(items) => items.iter().any(exceeds),
-        Value::Map(map) => map.fields().any(|(key, value)| exceeds(key) || exceeds(value)),
-        _ => false,
-    }
 }
 
 fn excerpts(fluentd: &[u8], tailfwd: &[u8], their_offset: usize, own_offset: usize) -> [String; 2] {
@@ -288,6 +263,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::cli::shadow::protocol::Message;
     use crate::cli::shadow::protocol::tests::event;
 
     /// Each differing field, with its improvement.
@@ -338,8 +314,13 @@ mod tests {
 
     #[test]
     fn a_record_of_any_depth_is_compared() {
-        let nested =
-            |last| Captured { record: [&b"\x81\xa1a"[..], &[0x91; 2000], &[last]].concat(), ..event(json!({})) };
+        let nested = |last| {
+            let record = [&b"\x81\xa1a"[..], &[0x91; 2000], &[last]].concat();
+            let mut bytes = Vec::new();
+            Message::Event(Captured { record, ..event(json!({})) }).write(&mut bytes);
+            let Ok(Some(Message::Event(event))) = Message::read(&mut &bytes[..]) else { panic!("it is an event") };
+            event
+        };
         assert_eq!(fields([nested(1), nested(2)]).len(), 1);
     }
 

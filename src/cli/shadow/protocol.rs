@@ -6,7 +6,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::event::EventTime;
+use crate::event::{EventTime, encode};
 
 /// Makes the binary a private agent. Its value is the name of an `Input`.
 pub const VARIABLE: &str = "TAILFWD_SHADOW";
@@ -60,6 +60,7 @@ pub struct Captured {
     pub output: usize,
     pub time: EventTime,
     pub tag: Vec<u8>,
+    /// One valid msgpack value.
     pub record: Vec<u8>,
     /// Empty if the output has no formatter, and `None` if its formatter has failed.
     pub text: Option<Vec<u8>>,
@@ -126,6 +127,7 @@ impl Message {
         }
         let [tag, record, text] = lengths.map(|length| rest.split_off(..length).unwrap_or_default().to_vec());
         *bytes = rest;
+        let record = checked(&record);
         Ok(Some(match kind {
             b'e' | b'x' => {
                 let text = (kind == b'e').then_some(text);
@@ -139,6 +141,14 @@ impl Message {
             _ => return Err(INVALID),
         }))
     }
+}
+
+/// Fluentd has no limit on nesting, and views of a record that is too deep end early. Such a record becomes text, so that
+/// its bytes are compared.
+fn checked(record: &[u8]) -> Vec<u8> {
+    let mut checked = Vec::with_capacity(record.len());
+    encode::value_or_text(&mut checked, record);
+    checked
 }
 
 #[cfg(test)]

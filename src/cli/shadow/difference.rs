@@ -226,8 +226,8 @@ fn field_at(output: &OutputFacts, record: Record<'_>, before: &[u8]) -> Option<S
         return names.get(delimiters.count()).cloned();
     }
     let label_end = |name: &[u8]| {
-        let ends = memchr::memmem::rfind_iter(before, name).map(|at| at + name.len());
-        ends.into_iter().find(|&end| [&b"\":"[..], b"\"=>", b":"].iter().any(|mark| before[end..].starts_with(mark)))
+        let mut ends = memchr::memmem::rfind_iter(before, name).map(|at| at + name.len());
+        ends.find(|&end| [&b"\":"[..], b"\"=>", b":"].iter().any(|mark| before[end..].starts_with(mark)))
     };
     let names = record.fields().filter_map(|(key, _)| key.as_text()).filter(|name| !name.is_empty());
     names.filter_map(|name| Some((label_end(name)?, name.len(), name))).max().map(|(.., name)| excerpt(name, 0))

@@ -22,7 +22,7 @@ fn it_passes_through_rotations_and_opens_sends_and_stores_nothing() {
          <label @OTHER>\n<filter>\n@type lookup\n</filter>\n\
          <match>\n@type exec_filter\ncommand touch live\n<secondary>\n@type secondary_file\n</secondary>\n</match>\n</label>"
     );
-    let host = host(&sink, &more);
+    let host = host(Api::V1, &sink, &more);
     let shadow = start(&host, &["--json", "--against", TAILFWD]);
     write_and_rotate(&host, 2);
     let (status, mut report) = finish(&host, shadow);
@@ -36,12 +36,12 @@ fn it_passes_through_rotations_and_opens_sends_and_stores_nothing() {
 
 #[test]
 fn differences_in_a_parser_a_filter_a_formatter_and_a_time_are_named() {
-    planted_differences_are_named(TAILFWD);
+    planted_differences_are_named(Api::V1, TAILFWD);
 }
 
 #[test]
 fn the_time_of_reading_and_varying_values_are_no_difference() {
-    only_real_differences_count(TAILFWD);
+    only_real_differences_count(Api::V1, TAILFWD);
 }
 
 #[test]

@@ -33,11 +33,8 @@ fn main() -> ExitCode {
     let fluentd = Fluentd::from_env();
     let groups = [
         ([choice::tests(), delivery::tests(), lifetime::tests(), supervision::tests()].concat(), true),
-        (real::tests_of_any_version(), fluentd.is_some()),
-        (
-            [real::tests_of_v1(), faults::tests(), shadow::tests()].concat(),
-            fluentd.is_some_and(|fluentd| fluentd.has_v1_api()),
-        ),
+        ([real::tests_of_any_version(), shadow::tests()].concat(), fluentd.is_some()),
+        ([real::tests_of_v1(), faults::tests()].concat(), fluentd.is_some_and(|fluentd| fluentd.has_v1_api())),
     ];
     let mut trials = Vec::new();
     for (tests, can_run) in groups {

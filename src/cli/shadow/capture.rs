@@ -1,4 +1,4 @@
-//! The two plugins that only a private agent has, and its connection to `shadow`. `script.rb` has the same for Fluentd.
+//! The two plugins that only a private agent has, and its connection to `shadow`. `script` has the same for Fluentd.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -33,30 +33,47 @@ impl Channel {
     }
 }
 
-/// Gives a time that was read from the clock the same value in both agents.
-fn fixed(time: EventTime, reading_time: i64) -> EventTime {
-    if time.nanos() == EventTime::CLOCK_MARK { EventTime::new(reading_time, EventTime::CLOCK_MARK) } else { time }
+/// How exact the other agent's times are. It reaches the plugins through `Setup::shared`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Precision {
+    #[default]
+    Nanoseconds,
+    Seconds,
+}
+
+impl Precision {
+    fn of(setup: &Setup<'_>) -> Self {
+        *setup.shared("", Arc::<Self>::default)
+    }
+
+    /// Gives a time that was read from the clock the same value in both agents, and drops what the other cannot have.
+    fn fixed(self, time: EventTime, reading_time: i64) -> EventTime {
+        let seconds = if time.nanos() == EventTime::CLOCK_MARK { reading_time } else { time.seconds() };
+        EventTime::new(seconds, if self == Self::Seconds { 0 } else { time.nanos() })
+    }
 }
 
 /// Stands before each plugin that may copy the time into the record.
 #[derive(Deserialize, JsonSchema)]
 pub struct Clock {
     reading_time: i64,
+    #[serde(skip)]
+    precision: Precision,
 }
 
 impl Plugin for Clock {
     type Kind = Box<dyn Filter>;
     const NAME: &'static str = "tailfwd_clock";
 
-    fn build(self, _: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        Ok(Box::new(self))
+    fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
+        Ok(Box::new(Self { precision: Precision::of(setup), ..self }))
     }
 }
 
 impl Filter for Clock {
     fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
         for event in entries.iter() {
-            let time = fixed(event.time, self.reading_time);
+            let time = self.precision.fixed(event.time, self.reading_time);
             out.entries.push(time, |record| record.extend_from_slice(event.record.raw().bytes()));
         }
     }
@@ -87,6 +104,7 @@ impl Plugin for Capture {
             formatter: Mutex::new(formatter.transpose()?),
             inject: Inject::read(setup.section())?.map(Mutex::new),
             channel: setup.shared("", Arc::default),
+            precision: Precision::of(setup),
             params: self,
         })))
     }
@@ -97,6 +115,7 @@ struct Capturing {
     inject: Option<Mutex<Inject>>,
     formatter: Mutex<Option<Box<dyn Formatter>>>,
     channel: Arc<Channel>,
+    precision: Precision,
 }
 
 impl Capturing {
@@ -109,8 +128,8 @@ impl Capturing {
         for Event { time, record, .. } in entries.iter() {
             let varying = record.fields().filter(|(key, _)| is_varying(*key)).map(|(key, _)| (key, Raw::new(&varies)));
             let varying = Vec::from_iter(varying);
-            comparable
-                .push(fixed(time, self.params.reading_time), |out| record.write_with(varying.iter().copied(), out));
+            let time = self.precision.fixed(time, self.params.reading_time);
+            comparable.push(time, |out| record.write_with(varying.iter().copied(), out));
         }
         comparable
     }

@@ -3,7 +3,7 @@
 //! - `plan` rewrites the configuration so that it sends nothing, by the tables in `plugin_types`. `positions` says
 //!   where in each log both agents start.
 //! - `processes` starts the agents, and `usage` measures them. Inside them, `private_agent` and `capture`, or
-//!   `script.rb`, report each event in the `protocol`.
+//!   the Ruby in `script`, report each event in the `protocol`.
 //! - `session` reads those reports, and `window` matches them. `partners` pairs the rest, and `difference` and
 //!   `improvements` say how two events differ.
 //! - `report` counts the outcomes and gives the verdict, and `printing` shows it.

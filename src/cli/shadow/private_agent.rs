@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::capture::{Capture, Channel, Clock};
+use super::capture::{Capture, Channel, Clock, Precision};
 use super::protocol::{self, Input, Message};
 use crate::cli::config_flags::ConfigFlags;
 use crate::cli::console::{Failure, refusal};
@@ -42,7 +42,15 @@ pub fn run(flags: &ConfigFlags, input: Input) -> Result<(), Failure> {
     let mut requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let channel = Arc::new(Channel(Mutex::new(Some(requests.try_clone()?))));
     channel.send([Message::Version(env!("CARGO_PKG_VERSION").into())]);
-    let pipeline = build(flags, input, &channel)?;
+    // The first request says how to treat times, so no line may be read before it.
+    let mut first = [0];
+    requests.read_exact(&mut first)?;
+    let (precision, unanswered) = match first {
+        [protocol::WHOLE_SECONDS] => (Precision::Seconds, &[][..]),
+        _ => (Precision::Nanoseconds, &first[..]),
+    };
+    let mut requests = unanswered.chain(requests);
+    let pipeline = build(flags, input, precision, &channel)?;
     let dead_letters = Arc::new(DeadLetterWatcher(channel.clone()));
     pipeline.watchers.add(Arc::<DeadLetterWatcher>::downgrade(&dead_letters));
     let meters = pipeline.meter_registry.clone();
@@ -63,13 +71,14 @@ pub fn run(flags: &ConfigFlags, input: Input) -> Result<(), Failure> {
     Ok(())
 }
 
-fn build(flags: &ConfigFlags, input: Input, channel: &Arc<Channel>) -> Result<Pipeline, Failure> {
+fn build(flags: &ConfigFlags, input: Input, precision: Precision, channel: &Arc<Channel>) -> Result<Pipeline, Failure> {
     let root = flags.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
     let mut registry = flags.registry();
     registry.add::<Capture>();
     registry.add::<Clock>();
     let handover = Handover::default();
     handover.share("", || channel.clone());
+    handover.share("", || Arc::new(precision));
     let fluentd = flags.fluentd().map(|launch| Launch { is_for_agent: true, ..launch });
     let purpose = if input == Input::Sample { Purpose::Once } else { Purpose::Run };
     Pipeline::build(&root, &flags.config, (registry, fluentd), purpose, handover).map_err(refusal)

@@ -26,7 +26,12 @@ use crate::metrics::spawn_thread;
 use crate::runtime::fluentd::find_command;
 use crate::runtime::program::SERVICE_VARIABLES;
 
-const SCRIPT: &str = include_str!("script.rb");
+/// Fluentd loads the first, which loads one of the others.
+const SCRIPTS: [(&str, &str); 3] = [
+    ("common.rb", include_str!("script/common.rb")),
+    ("v1.rb", include_str!("script/v1.rb")),
+    ("v012.rb", include_str!("script/v012.rb")),
+];
 /// Reads process groups until its standard input is closed, as it is when `shadow` ends in any way. A process that is
 /// being killed may still create a file, hence the second attempt.
 const CLEANER: &str = r#"trap '' INT TERM HUP; kill -s KILL -- $(cat); rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }"#;
@@ -86,7 +91,9 @@ impl Workspace {
         cleaner.args(["-c", CLEANER]).arg(folder.path()).process_group(0);
         let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let workspace = Self { folder, cleaner, agents: Vec::new() };
-        workspace.write("script.rb", SCRIPT.as_bytes())?;
+        for (name, code) in SCRIPTS {
+            workspace.write(name, code.as_bytes())?;
+        }
         Ok(workspace)
     }
 
@@ -119,7 +126,7 @@ impl Workspace {
         let (printed, standard_output) = io::pipe()?;
         let mut command = Command::new(program);
         command.args(arguments).args(["--no-supervisor", "-c"]).arg(file).arg("-qq").args(&commands.flags);
-        command.arg("-r").arg(self.path("script.rb"));
+        command.arg("-r").arg(self.path(SCRIPTS[0].0));
         // The host's real sources and outputs must not join through the include folder.
         command.env(config::INCLUDE_FOLDER_VARIABLE, "").env(protocol::VARIABLE, input.name());
         command.env("STATE_DIRECTORY", &state).env("TMPDIR", &state).env("SERVERENGINE_WORKER_ID", "0");

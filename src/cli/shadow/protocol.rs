@@ -2,7 +2,7 @@
 //!
 //! A request is one byte. A message is a header, followed by a tag, a msgpack record and formatted text. The header has
 //! the message's kind (1 byte), a number (4), seconds (8), nanoseconds (4) and the three lengths (4 each), all
-//! big-endian. `script.rb` is the other implementation.
+//! big-endian. `script/common.rb` is the other implementation.
 
 use bytes::{Buf, BufMut};
 
@@ -15,6 +15,8 @@ pub const VARIABLE: &str = "TAILFWD_SHADOW";
 pub const CATCH_UP: u8 = b'c';
 /// Asks for `Message::Finished`.
 pub const FINISH: u8 = b'f';
+/// Makes tailfwd drop the fractions of times. It has no answer, and can only be the first request.
+pub const WHOLE_SECONDS: u8 = b'w';
 
 const HEADER_SIZE: usize = 29;
 /// Longer messages are taken for garbage, such as the output of a program that is no agent.
@@ -83,6 +85,8 @@ pub enum Message {
     CaughtUp,
     /// As `CaughtUp`, and the plugins have emitted the events that they held.
     Finished,
+    /// The agent's times have no fractions. It comes before `Version`.
+    WholeSeconds,
     Version(String),
 }
 
@@ -106,6 +110,7 @@ impl Message {
             Self::DeadLetters(count) => put(b'd', *count, no_time, [&[]; 3]),
             Self::CaughtUp => put(CATCH_UP, 0, no_time, [&[]; 3]),
             Self::Finished => put(FINISH, 0, no_time, [&[]; 3]),
+            Self::WholeSeconds => put(WHOLE_SECONDS, 0, no_time, [&[]; 3]),
             Self::Version(version) => put(b'v', 0, no_time, [&[], &[], version.as_bytes()]),
         }
     }
@@ -137,6 +142,7 @@ impl Message {
             b'd' => Self::DeadLetters(number),
             CATCH_UP => Self::CaughtUp,
             FINISH => Self::Finished,
+            WHOLE_SECONDS => Self::WholeSeconds,
             b'v' => Self::Version(String::from_utf8_lossy(&text).into_owned()),
             _ => return Err(INVALID),
         }))

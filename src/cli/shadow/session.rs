@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::difference::Comparer;
 use super::improvements::Improvement;
-use super::plan::{self, Plan, Scope};
+use super::plan::{self, NotCompared, Plan, Scope};
 use super::positions;
 use super::processes::{Commands, Process, Workspace};
 use super::protocol::{self, Captured, Input, Message, Side};
@@ -43,6 +43,7 @@ pub fn run(mut plan: Plan<'_>, commands: &Commands, duration: Option<Duration>) 
         Comparer { outputs: &plan.outputs, special_fields: &plan.special_fields, reading_time: plan.reading_time };
     let pairs = processes.into_iter().map(|processes| Pair {
         agents: processes.map(|process| Agent { process, unread: Vec::new(), asked: None, answered: None }),
+        knows_precision: false,
         window: Window::new(&comparer, plan.hold, Limits::default()),
     });
     let mut session = Session {
@@ -119,6 +120,8 @@ struct Agent {
 struct Pair<'a> {
     agents: [Agent; 2],
     window: Window<'a>,
+    /// Whether Fluentd has said how exact its times are. Until then tailfwd gets no request, and so does not start.
+    knows_precision: bool,
 }
 
 impl Pair<'_> {
@@ -188,11 +191,11 @@ impl Session<'_> {
     fn send_requests(&mut self) {
         let now = self.epoch.elapsed();
         let request = if self.input == Input::Sample { protocol::FINISH } else { protocol::CATCH_UP };
-        for Pair { agents, window } in &mut self.pairs {
+        for Pair { agents, window, knows_precision } in &mut self.pairs {
             let has_unmatched = window.oldest().is_some_and(|oldest| oldest + REQUEST_INTERVAL <= now);
             for (agent, side) in agents.iter_mut().zip(Side::BOTH).filter(|(agent, _)| agent.asked.is_none()) {
                 let is_due = match (agent.answered, self.phase) {
-                    (None, _) => true,
+                    (None, _) => side == Side::Fluentd || *knows_precision,
                     (Some(_), _) if self.input == Input::Sample => false,
                     (Some(_), Phase::CatchingUp { end }) if window.caught_up(side) < end && end <= now => true,
                     (Some(answered), _) => has_unmatched && answered + REQUEST_INTERVAL <= now,
@@ -226,8 +229,8 @@ impl Session<'_> {
     }
 
     fn read(&mut self, pair: usize, side: Side, buffer: &mut [u8]) -> Result<(), &'static str> {
-        let Pair { agents, window } = &mut self.pairs[pair];
-        let agent = &mut agents[side as usize];
+        let Pair { agents: [fluentd, tailfwd], window, knows_precision } = &mut self.pairs[pair];
+        let (agent, other) = if side == Side::Fluentd { (fluentd, tailfwd) } else { (tailfwd, fluentd) };
         let length = match agent.process.socket.read(buffer) {
             Ok(length @ 1..) => length,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
@@ -253,7 +256,17 @@ impl Session<'_> {
                     }
                     continue;
                 }
+                Message::WholeSeconds => {
+                    // If the other agent has ended, the next read says so.
+                    let _ = other.process.socket.write_all(&[protocol::WHOLE_SECONDS]);
+                    self.report.not_compared.push(NotCompared {
+                        section: "fractions of a second".into(),
+                        reason: "Fluentd 0.12 has none, so tailfwd's are dropped for this comparison".into(),
+                    });
+                    continue;
+                }
                 Message::Version(version) => {
+                    *knows_precision |= side == Side::Fluentd;
                     self.report.agent(side).version = Some(version);
                     continue;
                 }
@@ -283,7 +296,7 @@ impl Session<'_> {
     }
 
     fn judge(&mut self, now: Duration) -> Result<(), String> {
-        for Pair { agents, window } in &mut self.pairs {
+        for Pair { agents, window, .. } in &mut self.pairs {
             let is_jammed = |window: &Window<'_>| Side::BOTH.iter().all(|&side| window.is_full(side));
             // Only an answer changes what can be judged, unless an agent is waiting for room.
             let has_news = agents.iter().any(|agent| agent.answered.is_some_and(|at| at + REQUEST_INTERVAL > now));

@@ -97,6 +97,34 @@ const HOST: &str = r#"
 </label>
 "#;
 
+/// The plugin API of the agent that tailfwd is compared with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Api {
+    V1,
+    V012,
+}
+
+impl Api {
+    pub fn choose<T>(self, v1: T, v012: T) -> T {
+        if self == Self::V012 { v012 } else { v1 }
+    }
+
+    /// For 0.12, turns `<parse>`, `<format>` and `<buffer>` into flat parameters.
+    fn configuration(self, text: &str) -> String {
+        let mut is_inside = false;
+        let flat = text.lines().map(str::trim).filter_map(|line| match line.split_once(' ') {
+            _ if ["<parse>", "<format>", "<buffer []>", "</parse>", "</format>", "</buffer>"].contains(&line) => {
+                is_inside = !is_inside;
+                None
+            }
+            Some(("@type", kind)) if is_inside => Some(format!("format {kind}\n")),
+            Some(("path", path)) if is_inside => Some(format!("buffer_path {path}\n")),
+            _ => Some(format!("{line}\n")),
+        });
+        self.choose(text.into(), flat.collect())
+    }
+}
+
 /// Kills the process when the test ends.
 pub struct Running(pub Child);
 
@@ -144,7 +172,7 @@ pub fn finish(host: &Agent, mut shadow: Running) -> (Option<i32>, Json) {
 }
 
 /// A command that runs `agent` after this `sed` script has edited its private configuration.
-fn planted(host: &Agent, agent: &str, edit: &str) -> String {
+pub fn planted(host: &Agent, agent: &str, edit: &str) -> String {
     host.write("plant.sed", edit);
     host.write("plant.sh", format!("sed -i -f plant.sed \"$3\" && exec {agent} \"$@\""));
     "sh plant.sh".into()
@@ -156,8 +184,8 @@ fn counts(report: &Json) -> Vec<[u64; 4]> {
     report["outputs"].as_array().unwrap().iter().map(of_output).collect()
 }
 
-pub fn host(sink: &Sink, more: &str) -> Agent {
-    let host = Agent::new(&(HOST.replace("{SINK}", &sink.port.to_string()) + more));
+pub fn host(api: Api, sink: &Sink, more: &str) -> Agent {
+    let host = Agent::new(&(api.configuration(HOST).replace("{SINK}", &sink.port.to_string()) + more));
     LOGS.iter().for_each(|log| host.write(&format!("logs/{log}"), ""));
     host.write("logs/access.log", "a line from before the start\n");
     host
@@ -204,17 +232,22 @@ pub fn assert_passes(status: Option<i32>, report: &Json) {
     }
 }
 
-pub fn planted_differences_are_named(agent: &str) {
+pub fn planted_differences_are_named(api: Api, agent: &str) {
     let all = LINES as u64;
     let plants = [
         ("s/size:integer/size:float/", vec![(0, "record.size", all), (1, "record.size", all)]),
         ("s/tokyo/osaka/", vec![(2, "record.site", all)]),
         ("s/force_quotes \"true\"/force_quotes false/", vec![(0, "formatted text of remote", all)]),
-        // This drops the milliseconds, which the first record lacks anyway. The last record is unfinished.
-        (r"s/(?<time>\\\\S+ \\\\S+) /(?<time>\\\\S+ [^.]+)\\\\S+ /; s/%S.%L/%S/", vec![(3, "time", all - 2)]),
+        // The last record is unfinished.
+        ("s/%H:%M/%M:%H/", vec![(3, "time", all - 1)]),
+        // This drops the milliseconds, which the first record lacks anyway, and which 0.12 never has.
+        (
+            r"s/(?<time>\\\\S+ \\\\S+) /(?<time>\\\\S+ [^.]+)\\\\S+ /; s/%S.%L/%S/",
+            api.choose(vec![(3, "time", all - 2)], vec![]),
+        ),
     ];
     for (edit, expected) in plants {
-        let host = host(&Sink::start(), "");
+        let host = host(api, &Sink::start(), "");
         let shadow = start(&host, &["--json", "--against", &planted(&host, agent, edit)]);
         write_lines(&host, 0);
         let (status, report) = finish(&host, shadow);
@@ -223,7 +256,7 @@ pub fn planted_differences_are_named(agent: &str) {
             let fields = output["fields"].as_object().unwrap().iter();
             fields.map(move |(field, count)| (number, field.as_str(), count.as_u64().unwrap()))
         });
-        assert_eq!((status, Vec::from_iter(fields)), (Some(1), expected), "{report}");
+        assert_eq!((status, Vec::from_iter(fields)), (Some(i32::from(!expected.is_empty())), expected), "{report}");
         assert!(counts(&report).iter().all(|[_, missing, extra, _]| missing + extra == 0), "{report}");
         assert!(
             ["192.0.2.1", "cron", "osaka", "request"].iter().all(|text| !report.to_string().contains(text)),
@@ -233,22 +266,28 @@ pub fn planted_differences_are_named(agent: &str) {
 }
 
 /// Also covers workers, `@ERROR`, the time of reading, values that differ by nature, and improvements.
-pub fn only_real_differences_count(agent: &str) -> Json {
+pub fn only_real_differences_count(api: Api, agent: &str) -> Json {
     let source =
         |name: &str, parse: &str| format!("<source>\n@type tail\npath {name}.log\ntag {name}\n{parse}\n</source>\n");
-    let filters = "<filter plain>\n@type record_transformer\nenable_ruby true\n<record>\nread ${time.to_f}\n\
+    let filters = "<filter plain>\n@type record_transformer\nenable_ruby true\nauto_typecast true\n\
+                   <record>\nread ${time.to_f}\n\
                    stamp ${Time.now.to_f}\n</record>\n</filter>\n\
-                   <filter inner>\n@type parser\nkey_name message\n<parse>\n@type json\n</parse>\n</filter>\n";
-    let outputs = "<match plain inner>\n@type stdout\n<inject>\ntime_key at\ntime_type string\ntime_format %s.%N\n</inject>\n\
-                   </match>\n<label @ERROR>\n<match **>\n@type file\npath errors\n</match>\n</label>\n";
+                   <filter inner>\n@type parser\nkey_name message\nemit_invalid_record_to_error true\n\
+                   <parse>\n@type json\n</parse>\n</filter>\n";
+    let inject = api.choose(
+        "<inject>\ntime_key at\ntime_type string\ntime_format %s.%N\n</inject>",
+        "include_time_key true\ntime_key at\ntime_format %s.%N",
+    );
+    let outputs = format!(
+        "<match plain inner>\n@type stdout\n{inject}\n</match>\n\
+         <label @ERROR>\n<match **>\n@type file\npath errors\n</match>\n</label>\n"
+    );
     let csv = "<match sheet>\n@type file\npath sheet\nformat csv\nfields a,n\n</match>\n";
-    let host = Agent::new(&format!(
-        "<system>\nworkers 3\n</system>\n<worker 0>\n{}{}{}</worker>\n<worker 2>\n{}{csv}</worker>\n{filters}{outputs}",
-        source("plain", "format none"),
-        source("inner", "format none"),
-        source("lost", "format none"),
-        source("sheet", "format ltsv\ntypes n:integer"),
-    ));
+    let first = ["plain", "inner", "lost"].map(|name| source(name, "format none")).concat();
+    let second = source("sheet", "format ltsv\ntypes n:integer") + csv;
+    let workers =
+        format!("<system>\nworkers 3\n</system>\n<worker 0>\n{first}</worker>\n<worker 2>\n{second}</worker>\n");
+    let host = Agent::new(&api.configuration(&(api.choose(workers, first + &second) + filters + &outputs)));
     let shadow = start(&host, &["--json", "--examples", "--against", agent]);
     host.write("plain.log", b"caf\xc3\xa9\nbad \xff byte\nunfinished");
     host.write("inner.log", "{\"n\":1.0,\"m\":{\"a\":[1,null]}}\nnot json\n");
@@ -267,7 +306,7 @@ pub fn only_real_differences_count(agent: &str) -> Json {
 pub fn a_busy_log_passes_unless_an_event_is_missing(agent: &str) {
     for (edit, expected) in [("", [0, 0]), ("s/nothing/^lost/", [0, 1]), ("/pattern/s/^/pattern x{9}\\n#/", [1, 0])] {
         let filter =
-            "<filter app>\n@type grep\n<exclude>\nkey message\npattern /nothing|^dropped/\n</exclude>\n</filter>\n";
+            "<filter app>\n@type grep\n<exclude>\nkey message\npattern nothing|^dropped\n</exclude>\n</filter>\n";
         let host = Agent::new(&(tail("format none") + filter + "<match app>\n@type stdout\n</match>"));
         let (status, report) = std::thread::scope(|scope| {
             let comparing = scope.spawn(|| {

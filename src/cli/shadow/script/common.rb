@@ -1,35 +1,15 @@
 # frozen_string_literal: true
 
-if Fluent::VERSION.start_with?("0.")
-  abort "Fluentd #{Fluent::VERSION} cannot be compared, since it lacks the plugin API of 1.0. " \
-        "Install td-agent 3 or later, or the fluentd gem, and name it with --against."
-end
-
 require "socket"
 require "thread"
-require "fluent/plugin/filter"
-require "fluent/plugin/in_tail"
-require "fluent/plugin/output"
 
 # The part of `tailfwd shadow` that runs inside a private Fluentd. protocol.rs describes the messages, and capture.rs
 # has the same two plugins. The Fluentd that runs the private tailfwd's Ruby plugins loads this too, for the clock.
+#
+# This file has what does not depend on the plugin API. v1.rb or v012.rb adds the module `Api` and the plugins.
 module TailfwdShadow
   # EventTime::CLOCK_MARK.
   CLOCK_MARK = 271_828_183
-
-  # Only the fraction changes, so that timeouts and dated paths work as usual.
-  def (Fluent::EventTime).now
-    new(Time.now.to_i, CLOCK_MARK)
-  end
-
-  # A worker has these encodings from its supervisor, and plugins rely on them.
-  unless ENV["RUBYOPT"].to_s =~ /(^| )(-E|--(external-|internal-)?encoding)/
-    Encoding.default_external = Encoding::ASCII_8BIT
-    Encoding.default_internal = Encoding::ASCII_8BIT
-  end
-
-  # No port is opened, and the socket manager would leave its file behind.
-  Fluent::Supervisor.prepend(Module.new { define_method(:create_socket_manager) { nil } })
 
   # The connection to `tailfwd shadow`. A write waits while that is behind.
   module Channel
@@ -50,14 +30,13 @@ module TailfwdShadow
       end
 
       def message(kind, parts = ["", "", ""], number = 0, time = 0)
-        nanos = time.respond_to?(:nsec) ? time.nsec : ((time % 1) * 1_000_000_000).to_i
-        [kind, number, time.to_i, nanos, *parts.map(&:bytesize), *parts].pack("aNq>NNNNa*a*a*")
+        [kind, number, time.to_i, Api.nanos(time), *parts.map(&:bytesize), *parts].pack("aNq>NNNNa*a*a*")
       end
 
       def pack(record)
-        Fluent::MessagePackFactory.msgpack_packer.write(record).to_s
+        Api.packer.write(record).to_s
       rescue StandardError
-        Fluent::MessagePackFactory.msgpack_packer.write(packable(record)).to_s
+        Api.packer.write(packable(record)).to_s
       end
 
       def serve
@@ -71,6 +50,7 @@ module TailfwdShadow
         @socket.close_on_exec = true
         @socket.binmode
         $stdin.reopen(File::NULL)
+        write(message("w")) if Api::WHOLE_SECONDS
         write(message("v", ["", "", Fluent::VERSION]))
       end
 
@@ -101,7 +81,8 @@ module TailfwdShadow
     end
   end
 
-  # Makes `tail` report the lines that it cannot parse, and read its files to their ends on request.
+  # Makes `tail` report the lines that it cannot parse, and read its files to their ends on request. The `Tail` of
+  # each API calls `shadow_answer` from a timer, and has `shadow_rotated`.
   module Source
     POLL_SECONDS = 0.25
 
@@ -113,7 +94,6 @@ module TailfwdShadow
 
     def start
       super
-      timer_execute(:tailfwd_shadow, POLL_SECONDS) { shadow_answer unless @shadow_requests.empty? }
       Channel.serve
     end
 
@@ -123,9 +103,9 @@ module TailfwdShadow
     end
 
     def convert_line_to_event(line, events, *)
-      count = events.size
+      count = Api.count(events)
       super
-      return if events.size > count || line.b.strip.empty?
+      return if Api.count(events) > count || line.b.strip.empty?
 
       Channel.write(Channel.message("u", ["", Channel.pack("line" => line), ""]))
     end
@@ -133,9 +113,10 @@ module TailfwdShadow
     private
 
     def shadow_answer
+      return if @shadow_requests.empty?
+
       answer = @shadow_requests.pop
-      rotated = defined?(@tails_rotate_wait) ? @tails_rotate_wait.keys : []
-      (rotated + @tails.values).each(&:on_notify)
+      (shadow_rotated + @tails.values).each(&:on_notify)
       refresh_watchers
       answer << true
     rescue StandardError => e
@@ -145,8 +126,6 @@ module TailfwdShadow
     end
   end
 
-  Fluent::Plugin::TailInput.prepend(Source) unless defined?(::Tailfwd)
-
   # Gives every time that was read from the clock the same value in both agents.
   module ReadingTime
     def self.included(plugin)
@@ -154,64 +133,43 @@ module TailfwdShadow
     end
 
     def fixed(time)
-      time.respond_to?(:nsec) && time.nsec == CLOCK_MARK ? Fluent::EventTime.new(@reading_time, CLOCK_MARK) : time
+      Api.nanos(time) == CLOCK_MARK ? Api.reading_time(@reading_time) : time
     end
   end
 
-  # Stands before each plugin that may copy the time into the record.
-  class Clock < Fluent::Plugin::Filter
-    Fluent::Plugin.register_filter("tailfwd_clock", self)
-    include ReadingTime
-
-    def filter_with_time(_tag, time, record)
-      [fixed(time), record]
-    end
-  end
-
-  # Takes the place of an output, and reports what that would get.
-  class Capture < Fluent::Plugin::Output
-    Fluent::Plugin.register_output("tailfwd_capture", self)
-    include ReadingTime
-
-    helpers :compat_parameters, :formatter, :inject
-
-    config_param :number, :integer
-    config_param :default_format, :string, default: nil
-    config_param :varying_fields, :array, default: []
-    # The helper needs a type even for an output that has no formatter.
-    config_section(:format) { config_set_default :@type, "json" }
-
-    def configure(conf)
-      compat_parameters_convert(conf, :formatter, :inject)
-      if conf["default_format"]
-        section = conf.elements(name: "format").first || conf.add_element("format")
-        section["@type"] ||= section["type"] || conf["default_format"]
-      end
-      super
-      @formatter = @default_format && formatter_create
+  # What the output that takes the place of a real one does in both APIs.
+  module Capturing
+    def self.included(plugin)
+      plugin.include ReadingTime
+      plugin.config_param :number, :integer
+      plugin.config_param :default_format, :string, default: nil
+      plugin.config_param :varying_fields, :array, default: []
     end
 
-    def process(tag, events)
+    private
+
+    def report(tag, events)
       messages = []
       events.each { |time, record| messages << message(tag, fixed(time), record) }
       Channel.write(messages.join)
     end
 
-    private
+    def comparable(record)
+      @varying_fields.reduce(record) { |result, field| result.key?(field) ? result.merge(field => "(varies)") : result }
+    end
 
-    def message(tag, time, record)
-      @varying_fields.each { |field| record = record.merge(field => "(varies)") if record.key?(field) }
-      record = inject_values_to_record(tag, time, record)
-      packed = Channel.pack(record)
-      text = formatted(tag, time, record)
+    # The text is nil if the formatter has failed.
+    def event_message(tag, time, packed, text)
       Channel.message(text ? "e" : "x", [tag, packed, text || ""], @number, time)
     end
 
     def formatted(tag, time, record)
       text = @formatter ? @formatter.format(tag, time, record).to_s : ""
-      @default_format == "stdout" ? "#{text.b.chomp}\n" : text
+      @default_format == "stdout" ? stdout_line(tag, time, text.b.chomp) : text
     rescue StandardError
       nil
     end
   end
 end
+
+require_relative Fluent::Plugin.is_a?(Module) ? "v1" : "v012"

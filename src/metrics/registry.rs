@@ -33,6 +33,10 @@ impl MeterRegistry {
         let _ = self.published.subscribe().wait_for(has_it).await;
     }
 
+    pub fn meters(&self) -> Vec<Arc<Meter>> {
+        self.published.borrow().meters.clone()
+    }
+
     /// One report for each plugin, and one for the agent. Blocks while each plugin answers.
     pub fn reports(&self) -> Vec<Report> {
         let Published { meters, memory_limit } = self.published.borrow().clone();

@@ -28,7 +28,7 @@ counts! {
     Unparsed, TooLong, Invalid, Unmatched, Overflow, Refused, Damaged, Unsaved,
     // Counters of things other than events.
     Bytes, Batches, Writes, FailedWrites, SlowWrites, WriteMilliseconds, LostBytes, Opened, Closed, Rotated, Throttled,
-    InvalidValues, Gaps, GapsOfUnknownSize, Resent,
+    InvalidValues, Gaps, GapsOfUnknownSize, Resent, Truncated,
 }
 
 impl Count {

@@ -19,8 +19,8 @@ fn it_passes_through_rotations_and_opens_sends_and_stores_nothing() {
     let more = format!(
         "<system>\nroot_dir {{DIR}}/live\nrpc_endpoint 127.0.0.1:{port}\n<log>\npath {{DIR}}/live/log\n</log>\n</system>\n\
          <source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n\
-         <label @OTHER>\n<filter>\n@type lookup\n</filter>\n\
-         <match>\n@type exec_filter\ncommand touch live\n<secondary>\n@type secondary_file\n</secondary>\n</match>\n</label>"
+         <label @OTHER>\n<filter>\n@type throttle\n</filter>\n\
+         <match>\n@type exec_filter\ncommand touch live\ntag made\nin_format json\nout_format json\n<secondary>\n@type secondary_file\ndirectory {{DIR}}/live\n</secondary>\n</match>\n</label>"
     );
     let host = host(Api::V1, &sink, &more);
     let shadow = start(&host, &["--json", "--against", TAILFWD]);
@@ -30,7 +30,10 @@ fn it_passes_through_rotations_and_opens_sends_and_stores_nothing() {
     assert_passes(status, &report);
     let notes = report["not_compared"].as_array().unwrap().iter();
     let sections = Vec::from_iter(notes.map(|note| note["section"].as_str().unwrap().split(" (").next().unwrap()));
-    assert_eq!(sections, ["<source> forward", "<filter> lookup", "<match> exec_filter", "<secondary> secondary_file"]);
+    assert_eq!(
+        sections,
+        ["<source> forward", "<filter> throttle", "<match> exec_filter", "<secondary> secondary_file"]
+    );
     assert_eq!((host.path("live").exists(), host.path(".state").exists(), sink.count()), (false, false, 0));
 }
 
@@ -42,6 +45,18 @@ fn differences_in_a_parser_a_filter_a_formatter_and_a_time_are_named() {
 #[test]
 fn the_time_of_reading_and_varying_values_are_no_difference() {
     only_real_differences_count(Api::V1, TAILFWD);
+}
+
+#[test]
+fn a_null_that_was_no_invalid_number_is_a_difference_and_nested_keys_stay_private() {
+    let filter = "<filter app>\n@type record_transformer\nenable_ruby true\n<record>\n\
+                  size ${record['size']}\nusers ${ {'alice' => 1} }\n</record>\n</filter>\n";
+    let host = Agent::new(&(tail("format json\ntypes size:integer") + filter + "<match app>\n@type stdout\n</match>"));
+    let shadow =
+        start(&host, &["--json", "--against", &planted(&host, TAILFWD, "s/record\\['size'\\]/5/; s/=> 1/=> 2/")]);
+    host.append("in.log", "{\"size\":null}\n");
+    let (status, report) = finish(&host, shadow);
+    assert_eq!((status, &report["outputs"][0]["fields"]), (Some(1), &json!({"record.size": 1, "record.users": 1})));
 }
 
 #[test]
@@ -62,6 +77,8 @@ fn a_run_that_compared_nothing_or_could_not_start_is_no_pass() {
     assert!(problem(&["--against", TAILFWD]).contains("proves nothing"));
     assert!(problem(&["--against", "false"]).contains("Fluentd did not start"));
     assert!(problem(&[]).contains("there is no Fluentd"));
+    host.configure(&(tail("format none") + "<match app>\n@type forward\n</match>"));
+    assert!(problem(&["--against", TAILFWD]).contains("tailfwd refuses the configuration"));
     host.configure("<source>\n@type forward\n</source>");
     assert!(problem(&["--against", TAILFWD]).contains("no `tail` source"));
 }

@@ -16,6 +16,8 @@ pub fn tests() -> Tests {
         differences_from_a_real_fluentd_are_named,
         improvements_on_a_real_fluentd_are_named_and_pass,
         a_sample_is_compared_with_a_real_fluentd_up_to_its_last_record,
+        lines_that_fluentd_loses_to_copytruncate_are_an_improvement,
+        a_syslog_sample_is_compared_with_its_priorities,
         a_ruby_filter_runs_in_both_agents_only_if_it_is_allowed,
         samples_with_flat_parameters_pass_unless_a_difference_is_planted,
         a_late_line_in_a_rotated_file_is_compared,
@@ -103,7 +105,7 @@ fn a_sample_is_compared_with_a_real_fluentd_up_to_its_last_record() {
     let host = host(api(&fluentd), &Sink::start(), "");
     write_lines(&host, 0);
     let (is_same, printed) = host.command(&["try", "logs/app.log", "--against", &fluentd.command]);
-    assert!(is_same && printed.ends_with(&format!("\n{LINES} events are the same\n")), "{printed}");
+    assert!(is_same && printed.contains(&format!("\n{LINES} events are the same")), "{printed}");
 }
 
 fn a_ruby_filter_runs_in_both_agents_only_if_it_is_allowed() {
@@ -189,4 +191,25 @@ fn what_fluentd_0_12_does_in_another_way_is_reported() {
         let (is_same, printed) = host.command(&["try", "sample.log", "--against", &fluentd.command]);
         assert_eq!((is_same, printed.contains(expected)), (is_v1, !is_v1), "{printed}");
     }
+}
+
+fn lines_that_fluentd_loses_to_copytruncate_are_an_improvement() {
+    let fluentd = Fluentd::from_env().unwrap();
+    let host = Agent::new(&(tail("format none") + "<match app>\n@type stdout\n</match>"));
+    host.write("in.log", "before the start\n");
+    let shadow = start(&host, &["--json", "--against", &fluentd.command]);
+    // The line was written and copied between two reads.
+    host.write("in.log.1", "before the start\nonly in the copy\n");
+    host.write("in.log", "new\n");
+    let (status, report) = finish(&host, shadow);
+    assert_eq!((status, report["outputs"][0]["improved"].as_u64()), (Some(0), Some(1)), "{report}");
+    assert!(report["improvements"].to_string().contains("copytruncate"), "{report}");
+}
+
+fn a_syslog_sample_is_compared_with_its_priorities() {
+    let fluentd = Fluentd::from_env().unwrap();
+    let host = Agent::new("<source>\n@type syslog\ntag s\n</source>\n<match s.**>\n@type stdout\n</match>");
+    host.write("sample", "<14>Jan  1 00:00:00 h app[1]: one\n");
+    let (is_same, printed) = host.command(&["try", "sample", "--against", &fluentd.command]);
+    assert!(is_same && printed.contains("1 event is the same"), "{printed}");
 }

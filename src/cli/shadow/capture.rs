@@ -10,14 +10,11 @@ use serde::Deserialize;
 
 use super::protocol::{Captured, Message};
 use crate::config;
-use crate::event::{Batch, Entries, Event, EventTime, Raw, Tag, encode};
+use crate::event::{Batch, Entries, EventTime, Tag};
 use crate::plugin::helpers::printing;
 use crate::plugin::{
     Destination, Filter, Filtered, Flat, Formatter, Inject, Plugin, Pressure, RouteProbe, Setup, Sink,
 };
-
-/// The value that a field gets if it differs by nature.
-const VARIES: &str = "(varies)";
 
 /// It reaches the plugins through `Setup::shared`.
 #[derive(Default)]
@@ -47,9 +44,13 @@ impl Precision {
     }
 
     /// Gives a time that was read from the clock the same value in both agents, and drops what the other cannot have.
-    fn fixed(self, time: EventTime, reading_time: i64) -> EventTime {
-        let seconds = if time.nanos() == EventTime::CLOCK_MARK { reading_time } else { time.seconds() };
-        EventTime::new(seconds, if self == Self::Seconds { 0 } else { time.nanos() })
+    fn fix_times(self, entries: &Entries, reading_time: i64, out: &mut Entries) {
+        for event in entries.iter() {
+            let nanos = event.time.nanos();
+            let seconds = if nanos == EventTime::CLOCK_MARK { reading_time } else { event.time.seconds() };
+            let time = EventTime::new(seconds, if self == Self::Seconds { 0 } else { nanos });
+            out.push(time, |record| record.extend_from_slice(event.record.raw().bytes()));
+        }
     }
 }
 
@@ -72,10 +73,7 @@ impl Plugin for Clock {
 
 impl Filter for Clock {
     fn filter(&mut self, _: &Tag, entries: &Entries, out: &mut Filtered) {
-        for event in entries.iter() {
-            let time = self.precision.fixed(event.time, self.reading_time);
-            out.entries.push(time, |record| record.extend_from_slice(event.record.raw().bytes()));
-        }
+        self.precision.fix_times(entries, self.reading_time, &mut out.entries);
     }
 }
 
@@ -86,8 +84,6 @@ pub struct Capture {
     reading_time: i64,
     /// Without it, the output has no formatter.
     default_format: Option<String>,
-    #[serde(default)]
-    varying_fields: Vec<String>,
 }
 
 impl Plugin for Capture {
@@ -118,26 +114,10 @@ struct Capturing {
     precision: Precision,
 }
 
-impl Capturing {
-    /// Replaces what would differ between two runs of the same agent.
-    fn comparable(&self, entries: &Entries) -> Entries {
-        let varies = encode::encoded_str(VARIES);
-        let is_varying =
-            |key: Raw<'_>| self.params.varying_fields.iter().any(|name| key.as_text() == Some(name.as_bytes()));
-        let mut comparable = Entries::with_capacity(entries.bytes().len());
-        for Event { time, record, .. } in entries.iter() {
-            let varying = record.fields().filter(|(key, _)| is_varying(*key)).map(|(key, _)| (key, Raw::new(&varies)));
-            let varying = Vec::from_iter(varying);
-            let time = self.precision.fixed(time, self.params.reading_time);
-            comparable.push(time, |out| record.write_with(varying.iter().copied(), out));
-        }
-        comparable
-    }
-}
-
 impl Sink for Capturing {
-    fn take(&self, Batch { tag, entries, receipt }: Batch, _: &mut Pressure) {
-        let mut entries = self.comparable(&entries);
+    fn take(&self, Batch { tag, entries: original, receipt }: Batch, _: &mut Pressure) {
+        let mut entries = Entries::default();
+        self.precision.fix_times(&original, self.params.reading_time, &mut entries);
         if let Some(inject) = &self.inject {
             entries = inject.lock().apply(&tag, &entries);
         }

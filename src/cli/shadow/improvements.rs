@@ -7,6 +7,7 @@ use crate::event::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Improvement {
     DeadLetter,
+    Copytruncate,
     PathOfRotatedFile,
     NotANumber,
     Formula,
@@ -24,6 +25,9 @@ impl Improvement {
                 "an event whose tag has no `<match>`, or an event for `@ERROR` when that label does not exist",
                 "becomes a dead letter",
             ),
+            Self::Copytruncate => {
+                ("lines that are unread when `copytruncate` empties the log", "reads them from the copy")
+            }
             Self::PathOfRotatedFile => {
                 ("`path_key` for lines that are read from a rotated file", "keeps the log's name")
             }
@@ -85,7 +89,7 @@ pub fn explain_text(format: &str, prints: bool, fluentd: &[u8], tailfwd: &[u8]) 
         Some(c) if prints && c.is_control() => {
             written_as(format!("\\u{:04x}", c as u32), Improvement::ControlCharacter)
         }
-        Some('\\') if format == "hash" => {
+        Some('\\') if ["hash", "stdout"].contains(&format) => {
             let (length, bytes) = unescape(fluentd)?;
             (!bytes.is_ascii() && tailfwd.starts_with(&bytes)).then_some((
                 Improvement::NonAsciiInHash,
@@ -133,6 +137,7 @@ mod tests {
         let shadow = include_str!("../../../docs/shadow.md");
         let all = [
             DeadLetter,
+            Copytruncate,
             PathOfRotatedFile,
             NotANumber,
             Formula,

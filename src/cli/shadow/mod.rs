@@ -1,7 +1,7 @@
 //! `tailfwd shadow`: runs a configuration in private copies of tailfwd and Fluentd, and compares what their outputs get.
 //!
-//! - `plan` rewrites the configuration so that it sends nothing, by the tables in `plugin_types`. `positions` says
-//!   where in each log both agents start.
+//! - `plan` rewrites the configuration so that it sends nothing, by the tables in `plugin_types`, and with `varying`.
+//!   `positions` says where in each log both agents start.
 //! - `processes` starts the agents, and `usage` measures them. Inside them, `private_agent` and `capture`, or
 //!   the Ruby in `script`, report each event in the `protocol`.
 //! - `session` reads those reports, and `window` matches them. `partners` pairs the rest, and `difference` and
@@ -22,6 +22,7 @@ mod protocol;
 mod report;
 mod session;
 mod usage;
+mod varying;
 mod window;
 
 use std::io::{self, Write};
@@ -30,10 +31,11 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::config_flags::ConfigFlags;
-use super::console::{ExitStatus, Failure, refusal};
+use super::console::{ExitStatus, Failure};
 use super::log::{printable, printable_json};
 use super::plugin_flags::PluginFlags;
 use crate::config::{self, Seconds, Section};
+use crate::plugin::Purpose;
 pub use plan::Sample;
 use plan::{Plan, Scope};
 use processes::Commands;
@@ -79,12 +81,19 @@ impl Shadow {
     }
 
     fn compare(&self) -> Result<Report, Failure> {
-        let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
+        let root = self.source.load(&mut config::run_command).map_err(|error| refused(vec![error]))?;
+        // The private agents have no real outputs, so they could agree on a configuration that tailfwd cannot run.
+        drop(self.source.build(&root, Purpose::Preview).map_err(refused)?);
         let registry = self.source.registry();
         let commands = Commands::new(self.against.as_deref(), &self.source.plugins, registry.script_folders())?;
         let plan = Plan::new(&root, registry.script_folders(), Scope::Logs { allowed: &self.allow });
         session::run(plan, &commands, self.duration.map(|duration| duration.0))
     }
+}
+
+fn refused(errors: Vec<config::Error>) -> Failure {
+    let errors = Vec::from_iter(errors.iter().map(config::Error::one_line));
+    format!("tailfwd refuses the configuration: {}", errors.join("; ")).into()
 }
 
 /// Compares both agents on a sample, and prints the result.

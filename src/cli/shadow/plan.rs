@@ -11,6 +11,7 @@ use super::capture::{Capture, Clock};
 use super::difference::{Columns, OutputFacts};
 use super::improvements::SpecialFields;
 use super::plugin_types::{self as types, is_among};
+use super::varying;
 use crate::builtin;
 use crate::config::{Place, Seconds, Section, same_name};
 use crate::event::EventTime;
@@ -62,7 +63,6 @@ pub struct Plan<'a> {
     pub hold: Duration,
     /// The seconds of the time that both agents give to an event without a parsed time.
     pub reading_time: i64,
-    varying_fields: BTreeSet<String>,
     registry: Registry,
 }
 
@@ -109,10 +109,8 @@ impl<'a> Plan<'a> {
             not_compared: Vec::new(),
             hold: TIMER_SLACK,
             reading_time: EventTime::now().seconds(),
-            varying_fields: BTreeSet::new(),
             registry: plugin_folders::add_to(builtin::registry(), plugin_folders.to_vec()),
         };
-        descendants(root).into_iter().for_each(|section| plan.find_varying_fields(section));
         let mut private = Section::new("ROOT", "", Place::default());
         private.children = plan.rewrite_all(&root.children);
         descendants(&private).into_iter().for_each(|section| plan.survey(section));
@@ -164,8 +162,10 @@ impl<'a> Plan<'a> {
         match self.scope {
             Scope::Sample(sample) if !std::ptr::eq(sample.source, section) => return None,
             Scope::Sample(sample) => {
-                if !is_tail && source.untracked().child("parse").is_none() && !source.has("format") {
-                    source.set("format", if kind == "syslog" { "syslog" } else { "json" });
+                if same_name(kind, "syslog") {
+                    parse_as_syslog(&mut source, sample.lines.starts_with(b"<"));
+                } else if !is_tail && source.untracked().child("parse").is_none() && !source.has("format") {
+                    source.set("format", "json");
                 }
                 source.params.retain(|param| !SELECTING.contains(&&*param.key));
                 source.set("tag", sample.tag);
@@ -206,6 +206,7 @@ impl<'a> Plan<'a> {
         }
         let mut filter = section.clone();
         filter.children.retain(|child| child.name != "storage");
+        self.fix_varying_values(section, &mut filter);
         Some(filter)
     }
 
@@ -218,6 +219,7 @@ impl<'a> Plan<'a> {
             output.set("@type", "relabel");
         } else if is_among(kind, types::ROUTING_OUTPUTS) && self.obstacle_in(section, "output").is_none() {
             output.params.retain(|param| param.key != "never_flush" && !param.key.starts_with("buffer_"));
+            self.fix_varying_values(section, &mut output);
             for store in output.children.iter_mut().filter(|child| child.name == "store") {
                 *store = self.output(store);
             }
@@ -270,7 +272,6 @@ impl<'a> Plan<'a> {
         capture.set("@type", Capture::NAME);
         capture.set("number", self.outputs.len().to_string());
         capture.set("reading_time", self.reading_time.to_string());
-        capture.set("varying_fields", serde_json::Value::from_iter(self.varying_fields.iter().cloned()).to_string());
         self.outputs.push(OutputFacts {
             title: title(section),
             format: format.map(str::to_ascii_lowercase),
@@ -320,19 +321,9 @@ impl<'a> Plan<'a> {
             .map(|name| not_allowed("parser", name))
     }
 
-    fn find_varying_fields(&mut self, section: &Section) {
-        let kind = kind_of(section);
-        let parts = section.children.iter().filter(|child| child.name == "record");
-        let parts = parts.chain(same_name(kind, "record_reformer").then_some(section));
-        let params = parts.flat_map(|part| &part.params).filter(|param| types::is_varying(&param.value));
-        let generated =
-            same_name(kind, "elasticsearch_genid").then(|| value(section, "hash_id_key").unwrap_or("_hash"));
-        for field in params.map(|param| param.key.as_str()).chain(generated) {
-            self.leave_out(
-                section,
-                format!("the field `{field}` differs by nature, so no output's value of it is compared"),
-            );
-            self.varying_fields.insert(field.into());
+    fn fix_varying_values(&mut self, written: &Section, private: &mut Section) {
+        for field in varying::fix_values(private) {
+            self.leave_out(written, format!("the field `{field}` differs by nature, so both agents set it to 0"));
         }
     }
 
@@ -357,6 +348,21 @@ impl<'a> Plan<'a> {
         self.hold = self.hold.max(hold + TIMER_SLACK);
         self.special_fields.paths.extend(value(section, "path_key").map(str::to_owned));
         self.special_fields.numbers.extend(value(section, "types").into_iter().flat_map(numeric_fields));
+    }
+}
+
+/// Gives a `tail` source the parser that a `syslog` source has by default.
+fn parse_as_syslog(source: &mut Section, has_priority: bool) {
+    let parse = source.children.iter().position(|child| child.name == "parse");
+    let (settings, key) = match parse {
+        Some(index) => (&mut source.children[index], "@type"),
+        None => (source, "format"),
+    };
+    if !settings.has(key) {
+        settings.set(key, "syslog");
+    }
+    if value(settings, key) == Some("syslog") {
+        settings.set("with_priority", has_priority.to_string());
     }
 }
 

@@ -118,9 +118,3 @@ pub fn obstacle(kind: &str) -> Option<&'static str> {
     ];
     obstacles.into_iter().find(|(known, _)| same_name(known, kind)).map(|(_, reason)| reason)
 }
-
-/// Whether the Ruby in a `<record>` value gives another result each time.
-pub fn is_varying(value: &str) -> bool {
-    let calls = [".now", ".today", "Time.new", "SecureRandom", "Random.", "rand(", "{rand", "Process.", "$$"];
-    value.find("${").is_some_and(|start| calls.iter().any(|call| value[start..].contains(call)))
-}

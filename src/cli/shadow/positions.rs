@@ -17,12 +17,19 @@ pub struct Positions {
     pub pos_file: Vec<u8>,
     /// Why some or all of the source's files may give no events.
     pub problems: Vec<String>,
+    /// The source's `exclude_path`, with the pipes and devices, on which Fluentd would hang.
+    pub excluded: Vec<String>,
 }
 
 pub fn of_source(source: &Section) -> Result<Positions, config::Error> {
     let mut first_line = first_line_pattern(source).map(|regex| regex.matcher());
-    let mut positions = Positions { pos_file: Vec::new(), problems: Vec::new() };
-    for path in tail::Params::followed_paths(source.untracked())? {
+    let (logs, excluded) = tail::Params::followed_paths(source.untracked())?;
+    let problems = logs.unlisted.iter().map(|folder| format!("cannot list {}", folder.display())).collect();
+    let mut positions = Positions { pos_file: Vec::new(), problems, excluded };
+    for path in logs.files {
+        if path.metadata().is_ok_and(|file| !file.is_file()) {
+            positions.excluded.push(path.to_string_lossy().into());
+        }
         match position(&path, first_line.as_mut()) {
             Ok((offset, inode)) => {
                 positions.pos_file.extend(path.as_os_str().as_bytes());

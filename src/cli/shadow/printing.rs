@@ -1,5 +1,6 @@
 //! Prints a report for people. The verdict is the last line.
 
+use super::improvements::Improvement;
 use super::protocol::Side;
 use super::report::{ExampleKind, OutputReport, Report, Verdict};
 use crate::cli::console::{counted, say};
@@ -32,13 +33,28 @@ pub fn print(report: &Report) {
     }
     let problem = report.problem.as_deref().unwrap_or_default();
     match report.verdict {
-        Verdict::Same => say(&format!("{} the same", events_are(report.same_events()))),
+        Verdict::Same => say(&format!("{} the same{}", events_are(report.same_events()), reservations(report))),
         Verdict::Inconclusive => format!("no verdict: {problem}").lines().for_each(say),
         Verdict::Different => {
             report.problem.iter().for_each(|problem| say(&format!("the comparison is incomplete: {problem}")));
             say(&format!("{} not the same", events_are(report.differing_events())));
         }
     }
+}
+
+/// What a pass says nothing about.
+fn reservations(report: &Report) -> String {
+    let dead_letters = report.improvements.iter().find(|row| row.subject == Improvement::DeadLetter.row().0);
+    let untested = report.outputs.iter().filter(|output| !output.has_events()).count();
+    let parts = [
+        (report.unparsed_lines.both as usize, "line", "did not parse"),
+        (dead_letters.map_or(0, |row| row.events as usize), "event", "reached no output"),
+        (untested, "output", "got no event"),
+        (report.not_compared.len(), "part", "could not be compared"),
+    ];
+    let parts = parts.into_iter().filter(|(count, ..)| *count > 0);
+    let parts = Vec::from_iter(parts.map(|(count, noun, what)| format!("{} {what}", counted(count, noun))));
+    if parts.is_empty() { String::new() } else { format!(", but {}", parts.join(", ")) }
 }
 
 fn print_output(output: &OutputReport) {

@@ -18,7 +18,7 @@ use crate::cli::{once, process, threads};
 use crate::config;
 use crate::event::{EventTime, Record, encode};
 use crate::metrics::report::FileReport;
-use crate::metrics::{Meter, MeterRegistry};
+use crate::metrics::{Count, Meter, MeterRegistry, spawn_thread};
 use crate::pipeline::Pipeline;
 use crate::pipeline::system::{Level, Log};
 use crate::pipeline::watch::{Step, Watcher};
@@ -56,15 +56,25 @@ pub fn run(flags: &ConfigFlags, input: Input) -> Result<(), Failure> {
     let meters = pipeline.meter_registry.clone();
     let runtime = threads::runtime(1)?;
     let running = runtime.block_on(pipeline.start()).map_err(|error| format!("cannot start: {error}"))?;
+    let counts = Arc::new(CountSender { meters: meters.clone(), channel: channel.clone(), sending: Mutex::default() });
+    let regular = counts.clone();
+    spawn_thread("counts", move || {
+        loop {
+            std::thread::sleep(POLL_INTERVAL);
+            regular.send();
+        }
+    })?;
     let mut request = [0];
     while requests.read_exact(&mut request).is_ok() {
         if request == [protocol::FINISH] {
             // It fails for each dead letter, and those are reported already.
             let _ = runtime.block_on(once::finish(running, &meters, Duration::MAX, std::future::pending(), false));
+            counts.send();
             channel.send([Message::Finished]);
             break;
         }
         runtime.block_on(catch_up(&meters));
+        counts.send();
         channel.send([Message::CaughtUp]);
     }
     runtime.shutdown_background();
@@ -131,6 +141,24 @@ impl Goal {
             *self = Self { end: self.end, ..Self::new(file) };
         }
         file.unread_bytes == 0 || file.position >= self.end || self.moved_at.elapsed() > STANDSTILL
+    }
+}
+
+/// Reports the counts with which `shadow` recognises improvements.
+struct CountSender {
+    meters: Arc<MeterRegistry>,
+    channel: Arc<Channel>,
+    /// Once `send` returns, all earlier counts have been sent, also those that another thread has taken.
+    sending: Mutex<()>,
+}
+
+impl CountSender {
+    fn send(&self) {
+        let _sending = self.sending.lock();
+        let meters = self.meters.meters();
+        let new = |what| meters.iter().map(|meter| meter.counters.take_unrecorded(what)).sum::<u64>();
+        let invalid = Some(new(Count::InvalidValues) as u32).filter(|&count| count > 0).map(Message::InvalidValues);
+        self.channel.send(invalid.into_iter().chain((new(Count::Truncated) > 0).then_some(Message::Truncated)));
     }
 }
 

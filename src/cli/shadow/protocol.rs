@@ -81,6 +81,10 @@ pub enum Message {
     Unparsed(Vec<u8>),
     /// How many events have become dead letters.
     DeadLetters(u32),
+    /// How many values `types` has made null.
+    InvalidValues(u32),
+    /// A log has been truncated.
+    Truncated,
     /// All that the logs held at the time of the request has been read, and its events have been sent.
     CaughtUp,
     /// As `CaughtUp`, and the plugins have emitted the events that they held.
@@ -108,6 +112,8 @@ impl Message {
             }
             Self::Unparsed(record) => put(b'u', 0, no_time, [&[], record, &[]]),
             Self::DeadLetters(count) => put(b'd', *count, no_time, [&[]; 3]),
+            Self::InvalidValues(count) => put(b'i', *count, no_time, [&[]; 3]),
+            Self::Truncated => put(b't', 0, no_time, [&[]; 3]),
             Self::CaughtUp => put(CATCH_UP, 0, no_time, [&[]; 3]),
             Self::Finished => put(FINISH, 0, no_time, [&[]; 3]),
             Self::WholeSeconds => put(WHOLE_SECONDS, 0, no_time, [&[]; 3]),
@@ -140,6 +146,8 @@ impl Message {
             }
             b'u' => Self::Unparsed(record),
             b'd' => Self::DeadLetters(number),
+            b'i' => Self::InvalidValues(number),
+            b't' => Self::Truncated,
             CATCH_UP => Self::CaughtUp,
             FINISH => Self::Finished,
             WHOLE_SECONDS => Self::WholeSeconds,

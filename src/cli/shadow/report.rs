@@ -46,6 +46,9 @@ pub struct Report {
     /// What an agent printed before it failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub agent_output: Vec<String>,
+    /// How many values tailfwd has counted as no numbers.
+    #[serde(skip)]
+    pub invalid_values: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -64,6 +67,9 @@ pub struct OutputReport {
     pub fields: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub examples: Vec<Example>,
+    /// How many events have had a null in place of a number.
+    #[serde(skip)]
+    with_nulls: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -145,8 +151,17 @@ impl Report {
                 *count += 1;
                 event.into_iter().for_each(|event| counts.add_example(kind, &event, Vec::new(), comparer));
             }
+            Outcome::AtTruncation => {
+                counts.improved += 1;
+                self.count_improvement(Improvement::Copytruncate, 1);
+            }
             Outcome::Unequal(None) => counts.different += 1,
             Outcome::Unequal(Some((event, mut differences))) => {
+                let is_null = |found: &Difference| found.improvement == Some(Improvement::NotANumber);
+                counts.with_nulls += u64::from(differences.iter().any(is_null));
+                if counts.with_nulls > self.invalid_values {
+                    differences.iter_mut().filter(|found| is_null(found)).for_each(|found| found.improvement = None);
+                }
                 let improvements = BTreeSet::from_iter(differences.iter().filter_map(|found| found.improvement));
                 differences.retain(|difference| difference.improvement.is_none());
                 if differences.is_empty() && !improvements.is_empty() {
@@ -193,7 +208,17 @@ impl Report {
     }
 
     pub fn remove_log_text(&mut self) {
-        self.outputs.iter_mut().for_each(|output| output.examples.clear());
+        for output in &mut self.outputs {
+            output.examples.clear();
+            // The keys of nested maps are often data, such as the names of users.
+            for (path, count) in std::mem::take(&mut output.fields) {
+                let nested = path.strip_prefix("record.").and_then(|field| field.find('.'));
+                *output
+                    .fields
+                    .entry(path[..nested.map_or(path.len(), |at| "record.".len() + at)].into())
+                    .or_default() += count;
+            }
+        }
         self.unparsed_lines.examples.clear();
         self.agent_output.clear();
     }
@@ -245,7 +270,7 @@ impl UnparsedLines {
                 }
             }
             Outcome::Only(Side::Fluentd, _) => self.only_fluentd += 1,
-            Outcome::Only(Side::Tailfwd, _) => self.only_tailfwd += 1,
+            Outcome::Only(Side::Tailfwd, _) | Outcome::AtTruncation => self.only_tailfwd += 1,
             Outcome::Unequal(_) => {
                 self.only_fluentd += 1;
                 self.only_tailfwd += 1;

@@ -79,6 +79,9 @@ fn start_agents(
                 pos_files.push(Vec::new());
             } else {
                 let positions = positions::of_source(source).map_err(|error| refusal(vec![error]))?;
+                if !positions.excluded.is_empty() {
+                    source.set("exclude_path", serde_json::to_string(&positions.excluded)?);
+                }
                 positions.problems.into_iter().for_each(|problem| plan.leave_out(source, problem));
                 pos_files.push(positions.pos_file);
             }
@@ -256,6 +259,14 @@ impl Session<'_> {
                     }
                     continue;
                 }
+                Message::InvalidValues(count) => {
+                    self.report.invalid_values += if side == Side::Tailfwd { count.into() } else { 0 };
+                    continue;
+                }
+                Message::Truncated => {
+                    (side == Side::Tailfwd).then(|| window.note_truncation(now));
+                    continue;
+                }
                 Message::WholeSeconds => {
                     // If the other agent has ended, the next read says so.
                     let _ = other.process.socket.write_all(&[protocol::WHOLE_SECONDS]);
@@ -327,11 +338,12 @@ impl Session<'_> {
         match self.phase {
             Phase::Following { since } => {
                 if is_interrupted || self.duration.is_some_and(|duration| now - since >= duration) {
-                    progress("waiting for the events in flight; Ctrl-C ends this too");
+                    progress("waiting for the events in flight; Ctrl-C now would leave no verdict");
                     self.phase = Phase::CatchingUp { end: now + DISCOVERY_TIME };
                 }
             }
-            _ if is_interrupted => return Err("it was interrupted while events were still to be compared".into()),
+            Phase::Starting if is_interrupted => return Err("it was interrupted".into()),
+            _ if is_interrupted => return Err("it was interrupted while it waited for the last events".into()),
             Phase::Starting => match self.find(|pair, side| pair.agents[side as usize].answered.is_none()) {
                 Some((pair, side)) if now > self.last_message + TIMEOUT => {
                     return Err(self.blame(pair, side, "does not answer"));

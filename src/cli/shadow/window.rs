@@ -4,13 +4,17 @@
 //! moment at least `hold` after its arrival. It is judged once its own agent has done the same after that, since by then
 //! any unequal event from the same line is confirmed too. All times count from the start of the comparison.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::difference::{self, Comparer, Difference};
 use super::partners::PartnerIndex;
 use super::protocol::{Captured, Side};
 use crate::event::Record;
+
+/// Fluentd reads a log at least once a second, so it loses the lines of no longer than this at a truncation.
+const NEAR_TRUNCATION: Duration = Duration::from_secs(2);
+const MAX_TRUNCATIONS: usize = 1024;
 
 /// For each agent.
 #[derive(Clone, Copy)]
@@ -32,6 +36,8 @@ pub enum Outcome {
     Unequal(Option<(Captured, Vec<Difference>)>),
     /// Only this agent gave the event.
     Only(Side, Option<Captured>),
+    /// Only tailfwd gave the event, just as a log was truncated. Fluentd loses such lines.
+    AtTruncation,
 }
 
 struct Waiting {
@@ -70,6 +76,8 @@ pub struct Window<'a> {
     limits: Limits,
     backlogs: [Backlog; 2],
     serial: u64,
+    /// When tailfwd has reported the latest truncations, in order.
+    truncations: VecDeque<Duration>,
 }
 
 fn in_order<T>(side: Side, own: T, other: T) -> [T; 2] {
@@ -78,7 +86,12 @@ fn in_order<T>(side: Side, own: T, other: T) -> [T; 2] {
 
 impl<'a> Window<'a> {
     pub fn new(comparer: &'a Comparer<'a>, hold: Duration, limits: Limits) -> Self {
-        Self { comparer, hold, limits, backlogs: Default::default(), serial: 0 }
+        Self { comparer, hold, limits, backlogs: Default::default(), serial: 0, truncations: VecDeque::new() }
+    }
+
+    pub fn note_truncation(&mut self, now: Duration) {
+        self.truncations.drain(..self.truncations.len().saturating_sub(MAX_TRUNCATIONS));
+        self.truncations.push_back(now);
     }
 
     /// Returns the outcome if the other agent has given an event with the same tag, time and record.
@@ -203,6 +216,11 @@ impl<'a> Window<'a> {
                     partner.event.iter().for_each(|event| index.remove(serial, event));
                     report(self.unequal(side, event, partner));
                 }
+                None if side == Side::Tailfwd
+                    && self.truncations.iter().any(|at| at.abs_diff(waiting.arrived) <= NEAR_TRUNCATION) =>
+                {
+                    report(Outcome::AtTruncation)
+                }
                 None => report(Outcome::Only(side, event)),
             }
         }
@@ -256,6 +274,7 @@ mod tests {
             Outcome::Equal(_) => "equal".into(),
             Outcome::Unequal(None) => "unequal".into(),
             Outcome::Unequal(Some((_, found))) => Vec::from_iter(found.into_iter().map(|found| found.field)).join(" "),
+            Outcome::AtTruncation => "at a truncation".into(),
             Outcome::Only(side, _) => format!("only {}", side.name()),
         }
     }
@@ -286,6 +305,18 @@ mod tests {
                 .for_each(|side| _ = window.add(side, event(json!({"n": 1})), at(10)));
             assert_eq!([11, 12, 13].map(|now| judged(window, &Side::BOTH, now)).concat(), [""; 0]);
             assert_eq!(judged(window, &Side::BOTH, 14), ["only Fluentd"]);
+        });
+    }
+
+    #[test]
+    fn a_truncation_explains_only_tailfwds_events_of_that_moment() {
+        with_window(Limits::default(), |window| {
+            window.add(Tailfwd, event(json!({"n": 1})), at(5));
+            window.add(Tailfwd, event(json!({"n": 2})), at(10));
+            window.add(Fluentd, Captured { tag: b"other".into(), ..event(json!({"m": 3})) }, at(10));
+            window.note_truncation(at(10));
+            let outcomes = [20, 30].map(|now| judged(window, &Side::BOTH, now)).concat();
+            assert_eq!(outcomes, ["only Fluentd", "only tailfwd", "at a truncation"]);
         });
     }
 

@@ -17,7 +17,7 @@ use crate::builtin::joining::UnreadLogs;
 use crate::config::{self, SectionReader, Size};
 use crate::disk::RealDisk;
 use crate::event::EventTime;
-use crate::plugin::{Flat, Input, Need, Parser, Plugin, Purpose, Reading, Setup};
+use crate::plugin::{Flat, FoundLogs, Input, Need, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
 
 const MIN_BYTES_PER_SECOND: u64 = 8192;
@@ -86,7 +86,8 @@ impl Params {
     }
 
     /// The paths that a source with this section would begin to follow now. A path without wildcards need not exist.
-    pub fn followed_paths(section: SectionReader<'_>) -> Result<Vec<PathBuf>, config::Error> {
+    /// Also returns its `exclude_path`.
+    pub(crate) fn followed_paths(section: SectionReader<'_>) -> Result<(FoundLogs, Vec<String>), config::Error> {
         let params: Self = section.parse()?;
         let selection = params.patterns(section)?.at(EventTime::now());
         let is_stale = |path: &PathBuf| {
@@ -94,7 +95,9 @@ impl Params {
             let is_old = params.limit_recently_modified.is_some_and(|limit| age().is_some_and(|age| age > limit.0));
             is_old && !selection.names_literally(path)
         };
-        Ok(selection.scan(&RealDisk).paths.into_iter().filter(|path| !is_stale(path)).collect())
+        let scan = selection.scan(&RealDisk);
+        let files = scan.paths.into_iter().filter(|path| !is_stale(path)).collect();
+        Ok((FoundLogs { files, unlisted: scan.unlisted }, params.exclude_path.clone()))
     }
 
     fn patterns(&self, section: SectionReader<'_>) -> Result<PathPatterns, config::Error> {

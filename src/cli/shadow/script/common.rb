@@ -143,7 +143,6 @@ module TailfwdShadow
       plugin.include ReadingTime
       plugin.config_param :number, :integer
       plugin.config_param :default_format, :string, default: nil
-      plugin.config_param :varying_fields, :array, default: []
     end
 
     private
@@ -152,10 +151,6 @@ module TailfwdShadow
       messages = []
       events.each { |time, record| messages << message(tag, fixed(time), record) }
       Channel.write(messages.join)
-    end
-
-    def comparable(record)
-      @varying_fields.reduce(record) { |result, field| result.key?(field) ? result.merge(field => "(varies)") : result }
     end
 
     # The text is nil if the formatter has failed.

@@ -118,10 +118,8 @@ module TailfwdShadow
     # It is the formatter that adds the time and the tag. It changes the event's own record, so the later stores of a
     # `copy` get those fields too, as they do from the real output.
     def message(tag, time, record)
-      compared = comparable(record)
-      text = formatted(tag, time, compared)
-      record.update(compared.reject { |field, _| @varying_fields.include?(field) }) unless compared.equal?(record)
-      event_message(tag, time, Channel.pack(compared), text)
+      text = formatted(tag, time, record)
+      event_message(tag, time, Channel.pack(record), text)
     end
 
     # The real output prints no fraction. tailfwd prints one, which is zero in this comparison.

@@ -96,7 +96,7 @@ module TailfwdShadow
     private
 
     def message(tag, time, record)
-      record = inject_values_to_record(tag, time, comparable(record))
+      record = inject_values_to_record(tag, time, record)
       event_message(tag, time, Channel.pack(record), formatted(tag, time, record))
     end
 

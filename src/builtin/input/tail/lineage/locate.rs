@@ -12,6 +12,7 @@ use crate::builtin::input::tail::env::TailEnv;
 use crate::builtin::input::tail::positions::{Digest, Mark, Position};
 use crate::builtin::input::tail::problems::{if_accessible, is_absent};
 use crate::disk::{self, Stat};
+use crate::metrics::Count;
 
 /// A generation whose file is looked for.
 pub struct WantedFile<'a> {
@@ -61,6 +62,7 @@ impl Lineage {
     pub fn handle_changed_content(&mut self, index: usize, env: &TailEnv, files: &mut FileTable) -> io::Result<()> {
         let generation = &mut self.generations[index];
         if generation.is_current() {
+            env.counters.add(Count::Truncated, 1);
             tracing::info!("detected truncation or replacement of {}", self.path.display());
             generation.state = GenerationState::Rotated;
             generation.active_at = env.now.uptime;

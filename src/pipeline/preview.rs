@@ -4,12 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Pipeline;
-use crate::event::{Batch, Guarantee, Receipt, Tag, Text};
+use crate::event::{Batch, Guarantee, Receipt, Tag};
 use crate::metrics::Meter;
 use crate::metrics::report::About;
 use crate::pipeline::buffer::Buffer;
 use crate::pipeline::watch::{Step, Watchers};
-use crate::plugin::{Clock, DeadLetters, Emitter, Parsed, Parser, Pressure, SampleReader, Setup, Sink};
+use crate::plugin::{
+    Clock, DeadLetters, Emitter, Parsed, Parser, Pressure, SampleReader, Setup, Sink, sample_messages,
+};
 
 /// Shows what a buffer would hold, and drops it.
 pub struct Preview(pub Arc<Buffer>, pub Arc<Watchers>);
@@ -63,9 +65,7 @@ impl SampleReader for LineByLine {
         announce: &mut dyn FnMut(&[u8]),
     ) -> Result<(), &'static str> {
         self.parser.is_ready_or_panics().then_some(()).ok_or("the source's parser is not ready")?;
-        for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
-        {
-            let text = Text::new(line).chomp();
+        for text in sample_messages(sample) {
             let mut out = Parsed::new(tag.clone(), clock.now());
             announce(text.bytes());
             if let Err(error) = self.parser.parse(text, &mut out) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Clock, Reparser, StartError};
-use crate::event::Tag;
+use crate::event::{Tag, Text};
 
 /// A source of events. It takes its emitter from `Setup::emitter`.
 #[async_trait]
@@ -73,4 +73,10 @@ pub trait SampleReader: Send {
         clock: Clock,
         announce: &mut dyn FnMut(&[u8]),
     ) -> Result<(), &'static str>;
+}
+
+/// The lines of a sample for a source that takes messages, without a byte order mark and line ends.
+pub fn sample_messages(sample: &[u8]) -> impl Iterator<Item = Text<'_>> {
+    let lines = sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n');
+    lines.map(|line| Text::new(line).chomp())
 }

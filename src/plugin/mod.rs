@@ -78,6 +78,7 @@ pub(crate) use filter::text_of;
 pub(crate) use handover::Handover;
 pub(crate) use helpers::extract::Extract;
 pub(crate) use helpers::inject::{Inject, host_name};
+pub(crate) use input::sample_messages;
 pub(crate) use intake::{Bypass, ChunkFormatter, Piece};
 pub(crate) use parser::READY_POLL_INTERVAL;
 pub(crate) use prefetch::ParseQueue;

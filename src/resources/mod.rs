@@ -6,6 +6,7 @@ mod descriptors;
 mod forks;
 mod jobs;
 mod memory;
+mod process_stat;
 mod sequence;
 mod spool;
 
@@ -16,6 +17,7 @@ pub use descriptors::{CountedDescriptor, Descriptors};
 pub use forks::Forks;
 pub use jobs::JobQueue;
 pub use memory::{Account, MemoryBudget, MemoryShare};
+pub use process_stat::{ProcessStat, StatField};
 pub use sequence::{Sequence, SequencePlace};
 pub use spool::{Spool, SpoolSpace, Spooler};
 

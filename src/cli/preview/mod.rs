@@ -1,6 +1,5 @@
 //! `tailfwd try`: shows what becomes of sample lines at each step, and sends and stores nothing.
 
-mod against;
 mod differences;
 mod expected;
 mod outputs;
@@ -24,6 +23,7 @@ use super::config_flags::ConfigFlags;
 use super::console::{Failure, refusal, say};
 use super::log::Style;
 use super::ruby_uses::RubyUse;
+use super::shadow::{self, Sample};
 use crate::config;
 use crate::event::Compression;
 use crate::metrics;
@@ -127,10 +127,7 @@ impl Try {
             let mut sources = parents.flat_map(|parent| parent.children_named("source"));
             let source =
                 sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?.raw;
-            let plugins = &self.source.plugins;
-            let plugin_folders = self.source.registry().script_folders().to_vec();
-            return against::Comparison { root: &root, source, tag, plugins, plugin_folders: &plugin_folders }
-                .run(fluentd, &sample);
+            return shadow::compare_sample(&root, &self.source, fluentd, Sample { source, tag: &tag, lines: &sample });
         }
         let entered = meter.enter();
         reader.run(&sample, tag.into(), clock, &mut |line| {

@@ -26,14 +26,12 @@ mod varying;
 mod window;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use clap::Args;
 
 use super::config_flags::ConfigFlags;
 use super::console::{ExitStatus, Failure};
 use super::log::{printable, printable_json};
-use super::plugin_flags::PluginFlags;
 use crate::config::{self, Seconds, Section};
 use crate::plugin::Purpose;
 pub use plan::Sample;
@@ -97,14 +95,10 @@ fn refused(errors: Vec<config::Error>) -> Failure {
 }
 
 /// Compares both agents on a sample, and prints the result.
-pub fn compare_sample(
-    root: &Section,
-    plugins: &PluginFlags,
-    plugin_folders: &[PathBuf],
-    fluentd: &str,
-    sample: Sample<'_>,
-) -> Result<(), Failure> {
-    let mut report = Commands::new(Some(fluentd), plugins, plugin_folders)
+pub fn compare_sample(root: &Section, flags: &ConfigFlags, fluentd: &str, sample: Sample<'_>) -> Result<(), Failure> {
+    let registry = flags.registry();
+    let plugin_folders = registry.script_folders();
+    let mut report = Commands::new(Some(fluentd), &flags.plugins, plugin_folders)
         .and_then(|commands| session::run(Plan::new(root, plugin_folders, Scope::Sample(sample)), &commands, None))
         .unwrap_or_else(|failure| Report::of_failure(&failure));
     // A sample reaches only the outputs of one source.

@@ -4,6 +4,8 @@ use std::fs;
 
 use serde::Serialize;
 
+use crate::resources::{ProcessStat, StatField};
+
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Usage {
     pub cpu_seconds: f64,
@@ -42,11 +44,10 @@ impl ProcessTable {
 }
 
 fn entry(pid: u32) -> Option<ProcessEntry> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    // The name before these fields may hold anything.
-    let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
-    let ticks = fields.get(11..15)?.iter().filter_map(|ticks| ticks.parse::<u64>().ok()).sum();
-    Some(ProcessEntry { pid, parent: fields.get(1)?.parse().ok()?, ticks })
+    use StatField::{ChildrenSystemTime, ChildrenUserTime, Parent, SystemTime, UserTime};
+    let stat = ProcessStat::read(pid);
+    let times = [UserTime, SystemTime, ChildrenUserTime, ChildrenSystemTime].map(|field| stat.get(field));
+    Some(ProcessEntry { pid, parent: stat.get(Parent)? as u32, ticks: times.into_iter().sum::<Option<u64>>()? })
 }
 
 fn peak_memory(pid: u32) -> Option<u64> {

@@ -1,8 +1,8 @@
 //! Runs sample lines through a listening input as if each had arrived as one message, without a sender's fields.
 
 use super::{MessageProcessor, SenderFields};
-use crate::event::{Batch, Guarantee, Receipt, Tag, Text};
-use crate::plugin::{Clock, Pressure};
+use crate::event::{Batch, Guarantee, Receipt, Tag};
+use crate::plugin::{Clock, Pressure, sample_messages};
 
 impl MessageProcessor {
     /// See `SampleReader::run`.
@@ -14,9 +14,7 @@ impl MessageProcessor {
         announce: &mut dyn FnMut(&[u8]),
     ) -> Result<(), &'static str> {
         self.check_parser()?;
-        for line in sample.strip_prefix("\u{feff}".as_bytes()).unwrap_or(sample).split_inclusive(|&byte| byte == b'\n')
-        {
-            let message = Text::new(line).chomp();
+        for message in sample_messages(sample) {
             announce(message.bytes());
             let mut out = self.parse_at([(message, clock.now())].into_iter(), &SenderFields::default());
             let receipt = Receipt::issue(Guarantee::Buffered).0;

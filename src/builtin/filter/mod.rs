@@ -7,6 +7,7 @@ pub mod kubernetes;
 pub mod lua;
 pub mod parser;
 pub mod prometheus;
+mod ready_gate;
 pub mod record;
 pub mod stdout;
 pub mod throttle;

@@ -1,14 +1,12 @@
 //! Wraps a filter that is not ready at startup. Until it is ready, batches are held and their sources get backpressure.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use super::ready_gate::ReadyGate;
 use crate::event::{Batch, Entries, Guarantee, Tag};
 use crate::metrics::warn_throttled;
-use crate::plugin::{Emitter, Filter, Filtered, Gate, READY_POLL_INTERVAL};
+use crate::plugin::{Emitter, Filter, Filtered, READY_POLL_INTERVAL};
 
 /// A filter that may not be ready at first. It must not hold events back itself, and must stay ready once it is ready.
 pub trait Readiness: Filter + Sized + 'static {
@@ -37,7 +35,7 @@ impl<F: Readiness> UntilReady<F> {
             was_ready: false,
             is_shutting_down: false,
             held: Vec::new(),
-            gate: Arc::new(ReadyGate(Mutex::new(Some(Vec::new())))),
+            gate: Arc::new(ReadyGate::closed()),
             rejects,
         })
     }
@@ -106,29 +104,5 @@ impl<F: Readiness> Filter for UntilReady<F> {
             self.abandon_held(out);
         }
         self.gate.open();
-    }
-}
-
-/// The wakers of the paused sources, or `None` once the gate is open. It never closes again.
-struct ReadyGate(Mutex<Option<Vec<Waker>>>);
-
-impl ReadyGate {
-    fn open(&self) {
-        let waiting = self.0.lock().take();
-        waiting.into_iter().flatten().for_each(Waker::wake);
-    }
-}
-
-impl Gate for ReadyGate {
-    fn poll_open(&self, waker: &Waker) -> Poll<()> {
-        let Some(waiting) = &mut *self.0.lock() else { return Poll::Ready(()) };
-        if !waiting.iter().any(|known| known.will_wake(waker)) {
-            waiting.push(waker.clone());
-        }
-        Poll::Pending
-    }
-
-    fn is_full(&self) -> bool {
-        self.0.lock().is_some()
     }
 }

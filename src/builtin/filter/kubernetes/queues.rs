@@ -9,12 +9,12 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::container::Container;
 use super::enricher::Enricher;
+use crate::builtin::filter::ready_gate::ReadyGate;
 use crate::event::{Batch, Entries, Tag};
 use crate::plugin::{Emitter, Gate, Pressure, Route, Sink};
 use crate::resources::{Account, MemoryShare, blocking};
@@ -43,8 +43,8 @@ struct Queue {
     /// The batches that have been promised to this queue, and are not passed on yet.
     expected: AtomicUsize,
     bytes: AtomicUsize,
-    /// The wakers of the paused sources, or `None` once the queue has ended.
-    paused: Mutex<Option<Vec<Waker>>>,
+    /// Opens once the queue has ended.
+    gate: ReadyGate,
 }
 
 impl Queues {
@@ -64,7 +64,7 @@ impl Queues {
                     batches: watch::Sender::default(),
                     expected: 0.into(),
                     bytes: 0.into(),
-                    paused: Mutex::new(Some(Vec::new())),
+                    gate: ReadyGate::closed(),
                 });
                 queues.insert(tag.clone(), queue.clone());
                 self.enricher.tasks.spawn(self.clone().work_off(tag.clone(), queue));
@@ -91,8 +91,7 @@ impl Queues {
                 is_empty && queues.remove(&tag).is_some()
             });
         }
-        let paused = queue.paused.lock().take();
-        paused.into_iter().flatten().for_each(Waker::wake);
+        queue.gate.open();
     }
 
     async fn pass_on(&self, Batch { tag, entries, receipt }: Batch, route: &Route, of_tag: Option<&Arc<Container>>) {
@@ -156,11 +155,7 @@ impl Sink for Reservation {
 
 impl Gate for Queue {
     fn poll_open(&self, waker: &Waker) -> Poll<()> {
-        let Some(paused) = &mut *self.paused.lock() else { return Poll::Ready(()) };
-        if !paused.iter().any(|known| known.will_wake(waker)) {
-            paused.push(waker.clone());
-        }
-        Poll::Pending
+        self.gate.poll_open(waker)
     }
 
     fn is_full(&self) -> bool {

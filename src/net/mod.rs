@@ -22,6 +22,7 @@ mod spill_buffer;
 mod stream;
 mod timeout;
 pub mod tls;
+mod token_file;
 
 pub use endpoint::{Endpoint, Lookup, ReverseLookup, resolve};
 pub use network::{parse_network, without_brackets};

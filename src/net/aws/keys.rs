@@ -1,6 +1,10 @@
 //! Access keys, and their variables in the environment.
 
+use std::path::Path;
+
 use jiff::Timestamp;
+
+use crate::net::token_file;
 
 #[derive(Clone)]
 #[cfg_attr(test, derive(Debug, PartialEq))]
@@ -54,10 +58,6 @@ pub fn variable(names: &[&str]) -> Option<String> {
     names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
-/// Such a file is replaced before its token expires, so it is read at each use.
-pub(super) async fn read_token(path: &std::path::Path) -> Result<String, String> {
-    let owned = path.to_owned();
-    let read = crate::metrics::spawn_blocking(move || crate::disk::read_to_string(&owned)).await;
-    let token = read.map_err(std::io::Error::other).flatten();
-    token.map(|token| token.trim().to_owned()).map_err(|error| format!("cannot read {}: {error}", path.display()))
+pub(super) async fn read_token(path: &Path) -> Result<String, String> {
+    token_file::read(path).await.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }

@@ -1,4 +1,5 @@
 //! HTTP/1, on hyper.
 
 pub mod client;
+pub mod json;
 pub mod server;

@@ -9,11 +9,12 @@ use hyper::header::{self, HeaderValue};
 use hyper::{HeaderMap, Method, Uri};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde_json_lenient::de::{Deserializer, SliceRead};
 
 use super::objects::{ListPage, Resource, Status};
-use crate::metrics::{HIDDEN, excerpt, spawn_blocking, warn_throttled};
+use crate::metrics::{HIDDEN, excerpt, warn_throttled};
 use crate::net::http::client::{Client, Origin, Request, Response};
+use crate::net::http::json::parse_lenient;
+use crate::net::token_file;
 
 /// A wrong header must not stop the watches for long.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -94,21 +95,18 @@ impl Api {
             } else if response.is_truncated {
                 return Err(ApiError::TooLarge);
             }
-            parse(&response.body).map_err(|error| self.unreadable(error))
+            parse_lenient(&response.body).map_err(|error| self.unreadable(error))
         };
         self.noted(permission, read.await)
     }
 
-    /// The token's file is replaced before the token expires, so it is read for each request.
     async fn request(&self, target: &str) -> Result<(Request, String), ApiError> {
         let mut headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static("application/json"))]);
         let mut token = String::new();
         if let Some(path) = &self.token_file {
             let invalid = |why: String| ApiError::Failed(format!("cannot read the token {}: {why}", path.display()));
-            let owned = path.clone();
-            let text = spawn_blocking(move || crate::disk::read_to_string(&owned)).await;
-            let text = text.map_err(std::io::Error::other).flatten().map_err(|error| invalid(error.to_string()))?;
-            token = text.trim_start_matches('\u{feff}').trim().into();
+            let text = token_file::read(path).await.map_err(|error| invalid(error.to_string()))?;
+            token = text.trim_start_matches('\u{feff}').trim_start().into();
             let value = HeaderValue::try_from(format!("Bearer {token}"));
             let mut value = value.map_err(|_| invalid("it is not one line of text".into()))?;
             value.set_sensitive(true);
@@ -127,7 +125,7 @@ impl Api {
     }
 
     fn refusal(&self, (verb, resource): Permission, response: &Response, token: &str) -> ApiError {
-        let status = parse::<Status>(&response.body).ok();
+        let status = parse_lenient::<Status>(&response.body).ok();
         let message = status.as_ref().map_or("", |status| &status.message);
         let message = if token.is_empty() { message.into() } else { message.replace(token, HIDDEN) };
         let message = excerpt(message.as_bytes());
@@ -175,11 +173,6 @@ impl Api {
         }
         result
     }
-}
-
-/// Invalid text is replaced, so that one pod's label cannot spoil the list of all.
-pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json_lenient::Result<T> {
-    T::deserialize(&mut Deserializer::new(SliceRead::new(json, true, true, true, false, false)))
 }
 
 fn with_query(path: &str, query: &[(&str, &str)]) -> String {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::api::{Api, ApiError, parse};
+use super::api::{Api, ApiError};
 use super::objects::{AnyObject, Resource, Status, WatchEvent};
+use crate::net::http::json::parse_lenient;
 
 const PAGE_SIZE: &str = "25";
 /// Several times the largest object that etcd stores.
@@ -164,12 +165,12 @@ fn take_event<T: Resource>(
     apply: &mut impl FnMut(Change<T>),
 ) -> Result<(), EventError> {
     fn object<T: serde::de::DeserializeOwned>(line: &[u8]) -> Result<T, EventError> {
-        Ok(parse::<WatchEvent<T>>(line).map_err(EventError::Json)?.object)
+        Ok(parse_lenient::<WatchEvent<T>>(line).map_err(EventError::Json)?.object)
     }
     if line.trim_ascii().is_empty() {
         return Ok(());
     }
-    let event: WatchEvent<AnyObject> = parse(line).map_err(EventError::Json)?;
+    let event: WatchEvent<AnyObject> = parse_lenient(line).map_err(EventError::Json)?;
     match event.kind.as_str() {
         "ADDED" | "MODIFIED" => apply(Change::Present(object(line)?)),
         "DELETED" => apply(Change::Deleted(object(line)?)),

@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use serde::de::DeserializeOwned;
-use serde_json_lenient::de::{Deserializer, SliceRead};
 
 use super::verdict::Verdict;
 use crate::metrics::excerpt;
 use crate::net::http::client::{Origin, Response};
+use crate::net::http::json::parse_lenient;
 use crate::plugin::WriteError;
 
 /// A wrong header or clock must not stop an output for days.
@@ -36,9 +36,8 @@ impl Reply {
     /// The body, if it is JSON of that shape. Invalid text in it is replaced, since servers quote a record, and may cut it
     /// in the middle of a character.
     pub fn json<T: DeserializeOwned>(&self) -> Option<T> {
-        let lenient = SliceRead::new(&self.response.body, true, true, true, false, false);
         // The strict reader is the faster one, and a bulk reply is about as large as its request.
-        serde_json::from_slice(&self.response.body).or_else(|_| T::deserialize(&mut Deserializer::new(lenient))).ok()
+        serde_json::from_slice(&self.response.body).or_else(|_| parse_lenient(&self.response.body)).ok()
     }
 
     /// Fails if the body is a web page. A login page or a wrong URL answers 200 too, and has stored nothing.

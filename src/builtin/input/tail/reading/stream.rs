@@ -266,19 +266,13 @@ impl Stream {
         };
         for index in 0..=last {
             let Some(file) = self.lineage.generations[index].deleted_file() else {
-                self.drain_older(index, budget, batcher, env, files);
+                // The next start reads this file again, and reports the error if it lasts.
+                let _ = self.drain(index, false, budget, batcher, env, files);
                 continue;
             };
             self.lineage.generations[index].resume_if_grown();
-            while *budget > 0 && !self.lineage.generations[index].is_finished && batcher.framer.is_ready() {
-                let request = ReadRequest::new(BLOCK_SIZE, &self.lineage.generations[index], env);
-                let request = ReadRequest { may_finish: true, ..request };
-                let before = self.bytes_read;
-                if let Err(error) = self.read_generation(index, request, batcher, env, files) {
-                    problems.report(&self.lineage.path, &error);
-                    break;
-                }
-                *budget = budget.saturating_sub((self.bytes_read - before).max(MIN_READ));
+            if let Err(error) = self.drain(index, true, budget, batcher, env, files) {
+                problems.report(&self.lineage.path, &error);
             }
             let Generation { read: Mark { offset, .. }, is_finished, .. } = self.lineage.generations[index];
             let unread = file.stat().ok().map(|stat| stat.length.saturating_sub(offset));
@@ -288,27 +282,31 @@ impl Stream {
         }
     }
 
-    /// Reads a file that precedes a deleted one, so that the lines stay in order. The next start can read it too, so it
-    /// leaves half of the budget to deleted files.
-    fn drain_older(
+    /// Reads the rest of one file. A file that is not deleted is read only so that the lines stay in order. The next start
+    /// can read it too, so it leaves half of the budget to deleted files.
+    fn drain(
         &mut self,
         index: usize,
+        is_deleted: bool,
         budget: &mut u64,
         batcher: &mut Batcher,
         env: &TailEnv,
         files: &mut FileTable,
-    ) {
-        while *budget > DRAIN_BYTES / 2 && batcher.framer.is_ready() {
+    ) -> io::Result<()> {
+        let reserved = if is_deleted { 0 } else { DRAIN_BYTES / 2 };
+        while *budget > reserved && batcher.framer.is_ready() {
             let generation = &self.lineage.generations[index];
-            let is_read =
-                generation.is_finished || (generation.is_at_end && generation.state != GenerationState::Archived);
-            let request = ReadRequest::new(BLOCK_SIZE, generation, env);
-            let before = self.bytes_read;
-            if is_read || self.read_generation(index, request, batcher, env, files).is_err() {
+            let is_caught_up = generation.is_at_end && generation.state != GenerationState::Archived;
+            if generation.is_finished || (is_caught_up && !is_deleted) {
                 break;
             }
+            let mut request = ReadRequest::new(BLOCK_SIZE, generation, env);
+            request.may_finish |= is_deleted;
+            let before = self.bytes_read;
+            self.read_generation(index, request, batcher, env, files)?;
             *budget = budget.saturating_sub((self.bytes_read - before).max(MIN_READ));
         }
+        Ok(())
     }
 
     /// Closes the files that need not or cannot stay open.

@@ -81,7 +81,8 @@ impl Agent {
         };
         let setup = Setup::new(source.untracked(), &host);
         let params: tail::Params = setup.section().parse().unwrap();
-        let mut tailer = params.tailer(&setup, setup.parser(None).unwrap(), Descriptors::new(100)).unwrap();
+        let patterns = params.patterns(setup.section()).unwrap();
+        let mut tailer = params.tailer(&setup, patterns, setup.parser(None).unwrap(), Descriptors::new(100)).unwrap();
         tailer.start(machine.clock.for_tail(), None).ok()?;
         takeover.finish(&plan);
         handover.finish();

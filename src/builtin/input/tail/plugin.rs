@@ -15,7 +15,6 @@ use super::runner::TailInput;
 use super::tailer::Tailer;
 use crate::builtin::joining::UnreadLogs;
 use crate::config::{self, SectionReader, Size};
-use crate::disk::RealDisk;
 use crate::event::EventTime;
 use crate::plugin::{Flat, FoundLogs, Input, Need, Parser, Plugin, Purpose, Reading, Setup};
 use crate::text::{Encoding, Zone};
@@ -28,14 +27,14 @@ impl Plugin for Params {
     const FLAT: &'static [Flat] = &[Flat::Parse, Flat::NumberedFormats];
 
     fn build(self, setup: &Setup<'_>) -> Result<Self::Kind, config::Error> {
-        let logs = Need::Logs(Arc::new(self.patterns(setup.section())?));
+        let patterns = self.patterns(setup.section())?;
         setup.describe(|plugin| {
             plugin.reads_files = true;
-            plugin.needs.push(logs);
+            plugin.needs.push(Need::Logs(patterns.clone()));
             plugin.needs.extend(self.pos_file.clone().map(Need::PosFile));
         });
         let descriptors = Descriptors::within(setup.environment().resources.descriptors.clone());
-        Ok(Box::new(TailInput::new(self.tailer(setup, setup.parser(None)?, descriptors)?, setup.meter())))
+        Ok(Box::new(TailInput::new(self.tailer(setup, patterns, setup.parser(None)?, descriptors)?, setup.meter())))
     }
 }
 
@@ -44,12 +43,12 @@ impl Params {
     pub fn tailer(
         mut self,
         setup: &Setup<'_>,
+        patterns: Arc<PathPatterns>,
         mut parser: Box<dyn Parser>,
         descriptors: Arc<Descriptors>,
     ) -> Result<Tailer, config::Error> {
         let section = setup.section();
         let environment = setup.environment();
-        let patterns = self.patterns(section)?;
         let groups = self.group.take().map(GroupLimits::new).transpose();
         let groups =
             groups.map_err(|why| section.child("group").unwrap_or(section).error(format!("<group>: {why}")))?;
@@ -95,12 +94,12 @@ impl Params {
             let is_old = params.limit_recently_modified.is_some_and(|limit| age().is_some_and(|age| age > limit.0));
             is_old && !selection.names_literally(path)
         };
-        let scan = selection.scan(&RealDisk);
-        let files = scan.paths.into_iter().filter(|path| !is_stale(path)).collect();
-        Ok((FoundLogs { files, unlisted: scan.unlisted }, params.exclude_path.clone()))
+        let mut logs = selection.find_logs();
+        logs.files.retain(|path| !is_stale(path));
+        Ok((logs, params.exclude_path.clone()))
     }
 
-    fn patterns(&self, section: SectionReader<'_>) -> Result<PathPatterns, config::Error> {
+    pub fn patterns(&self, section: SectionReader<'_>) -> Result<Arc<PathPatterns>, config::Error> {
         let delimiter = self.path_delimiter.as_str();
         let policy = self.glob_policy;
         if ["", "/", "*", "%"].contains(&delimiter) {
@@ -118,7 +117,8 @@ impl Params {
             return Err(section.error_at("path", "`path` names no file"));
         }
         let zone = self.path_timezone.clone().unwrap_or_else(Zone::local);
-        PathPatterns::new(&included, &self.exclude_path, policy, zone).map_err(|why| section.error_at("path", why))
+        let patterns = PathPatterns::new(&included, &self.exclude_path, policy, zone);
+        patterns.map(Arc::new).map_err(|why| section.error_at("path", why))
     }
 
     fn encoding(&self, section: SectionReader<'_>) -> Result<Encoding, config::Error> {

@@ -128,8 +128,7 @@ impl fmt::Debug for PathPatterns {
 
 impl LogSearch for PathPatterns {
     fn search(&self) -> FoundLogs {
-        let scan = self.at(EventTime::now()).scan(&RealDisk);
-        FoundLogs { files: scan.paths, unlisted: scan.unlisted }
+        self.at(EventTime::now()).find_logs()
     }
 }
 
@@ -285,6 +284,12 @@ pub struct Scan {
 }
 
 impl Selection {
+    /// Scans the host's disk, for a command that does not run the source.
+    pub fn find_logs(&self) -> FoundLogs {
+        let scan = self.scan(&RealDisk);
+        FoundLogs { files: scan.paths, unlisted: scan.unlisted }
+    }
+
     pub fn includes(&self, path: &Path) -> bool {
         self.included.iter().any(|glob| matches(&glob.parts, path.iter()))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::folder_watches::FolderWatches;
@@ -11,7 +12,7 @@ use crate::builtin::input::tail::wakeups::Watcher;
 use crate::disk::Disk;
 
 pub struct Scanner {
-    pub patterns: PathPatterns,
+    pub patterns: Arc<PathPatterns>,
     pub selection: Selection,
     pub watches: FolderWatches,
     /// The folders and errors of the last scan.
@@ -26,7 +27,7 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(patterns: PathPatterns) -> Self {
+    pub fn new(patterns: Arc<PathPatterns>) -> Self {
         Self {
             patterns,
             selection: Selection::default(),

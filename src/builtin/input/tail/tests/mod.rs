@@ -73,7 +73,8 @@ impl Agent {
         let setup = Setup::new(root.children[0].untracked(), &self.rig);
         let parser = self.parser.map_or_else(|| setup.parser(None).unwrap(), |build| build());
         let params: Params = setup.section().parse().unwrap();
-        let mut tailer = params.tailer(&setup, parser, Descriptors::new(self.descriptors)).unwrap();
+        let patterns = params.patterns(setup.section()).unwrap();
+        let mut tailer = params.tailer(&setup, patterns, parser, Descriptors::new(self.descriptors)).unwrap();
         tailer.start(self.now(), watcher).map(|()| tailer)
     }
 

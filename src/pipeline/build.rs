@@ -220,7 +220,7 @@ impl Builder {
         let (input, rewritten) = scope.build(section, None, |input, rewritten| Ok((input, rewritten)))?;
         let description = scope.description.lock().clone();
         let purpose = scope.environment().purpose;
-        let needs_sample_reader = purpose == Purpose::Preview && !description.reads_files;
+        let needs_sample_reader = purpose == Purpose::Preview && !description.has_sample_reader;
         let sample_reader =
             needs_sample_reader.then(|| LineByLine::build(&Setup::new(section.reading(&rewritten), &scope)));
         let services = self.built.borrow_mut().services.split_off(earlier_services);

@@ -92,14 +92,10 @@ impl Pipeline {
     pub async fn begin_preview(&mut self, sample: Option<&Path>) -> Vec<Candidate> {
         self.start_services().await;
         let candidates = self.sources.iter_mut().filter_map(|source| {
-            let reads_files = source.sample_reader.is_none();
             let reader = source.input.sample_reader(sample).or(source.sample_reader.take())?;
-            Some(Candidate {
-                about: source.meter.about.lock().clone(),
-                meter: source.meter.clone(),
-                reads_files,
-                reader,
-            })
+            let about = source.meter.about.lock().clone();
+            let reads_files = self.plugins.get(&about.place).is_some_and(|facts| facts.description.reads_files);
+            Some(Candidate { about, meter: source.meter.clone(), reads_files, reader })
         });
         candidates.collect()
     }

@@ -25,6 +25,8 @@ pub struct Description {
     pub(crate) branches: Vec<(Option<String>, Tags)>,
     /// For an input: it reads files, and can stop at their ends. `--once` runs only such inputs.
     pub(crate) reads_files: bool,
+    /// For an input: `Input::sample_reader` returns a reader, so `tailfwd try` need not build one.
+    pub(crate) has_sample_reader: bool,
     /// For an output: its format writes the bytes of a string as they are, in any encoding.
     pub(crate) writes_raw_text: bool,
     /// For a filter whose result depends on whether the outputs after it write raw text.

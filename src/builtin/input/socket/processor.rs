@@ -63,6 +63,7 @@ impl MessageProcessor {
         senders: SenderLookup,
         setup: &Setup<'_>,
     ) -> Result<Self, config::Error> {
+        setup.describe(|plugin| plugin.has_sample_reader = true);
         let chooses_tags = interpreter.chooses_tags();
         let interpreters = Forks::<Box<dyn Interpret>>::new(Box::new(interpreter), |original| original.fork());
         let emitter = setup.emitter()?;

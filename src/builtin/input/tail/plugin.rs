@@ -30,6 +30,7 @@ impl Plugin for Params {
         let patterns = self.patterns(setup.section())?;
         setup.describe(|plugin| {
             plugin.reads_files = true;
+            plugin.has_sample_reader = true;
             plugin.needs.push(Need::Logs(patterns.clone()));
             plugin.needs.extend(self.pos_file.clone().map(Need::PosFile));
         });

@@ -115,7 +115,7 @@ pub struct Params {
     #[default(true)]
     fail_on_putting_template_retry_exceed: bool,
     /// Route a document that the server cannot take at present again with this tag, instead of retrying it in the buffer.
-    /// It goes to the output's `@label`, or else to the label that the output is in.
+    /// It goes to the output's `@label`, or else to the label that the output is in. `tag` must be a chunk key.
     retry_tag: Option<String>,
     /// The gzip compression level of requests.
     #[default(Level::NoCompression)]
@@ -221,6 +221,10 @@ impl Params {
         let pipeline = self.pipeline.as_ref().filter(|name| !name.is_empty());
         let metadata = self.metadata.take_if(|metadata| metadata.include_chunk_id);
         let retry_tag = self.retry_tag.take().filter(|tag| !tag.is_empty());
+        // Only the chunk's tag shows that events have come back. Without it, they would be routed again without end.
+        if retry_tag.is_some() && !chunking.by_tag {
+            return Err(section.error_at("retry_tag", "`retry_tag` needs `tag` among the chunk keys"));
+        }
         setup.describe(|plugin| plugin.tags = retry_tag.clone().map(Tags::Exactly));
         let gzip =
             [None, Some(Effort::Fastest), Some(Effort::Usual), Some(Effort::Best)][self.compression_level as usize];

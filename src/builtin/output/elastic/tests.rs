@@ -173,6 +173,16 @@ async fn retry_tag_takes_the_documents_to_retry_but_not_a_failed_request() {
     assert!(rig.attempt(&*output, &chunk_of(&records[..1])).await.is_err() && rig.events.records().len() == 1);
 }
 
+#[test]
+fn retry_tag_needs_the_tag_as_a_chunk_key() {
+    for kind in ["elasticsearch", "opensearch_data_stream\ndata_stream_name logs"] {
+        let section = |keys: &str| format!("@type {kind}\nretry_tag again\n<buffer {keys}>\n</buffer>");
+        let refusal = Rig::new().refusal::<Destination>(&section("level"));
+        assert!(refusal.contains("`retry_tag` needs `tag` among the chunk keys"), "{refusal}");
+        assert!(Rig::new().build::<Destination>(&section("tag,level")).is_ok());
+    }
+}
+
 #[tokio::test]
 async fn each_item_has_its_own_fate_and_keeps_its_id() {
     let (rig, records) = (Rig::new(), numbered(4));

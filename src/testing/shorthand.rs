@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
+use tokio::net::TcpSocket;
 
 use super::{Rig, chunk, entries};
 use crate::event::{Entries, EventTime};
@@ -18,6 +19,16 @@ pub fn format(body: &str, entries: &Entries) -> Result<Vec<u8>, String> {
 
 pub fn filter(body: &str, input: &[Json]) -> (Vec<Json>, Vec<Json>) {
     Rig::new().filter(body, input)
+}
+
+/// A port on loopback. The socket is bound but not listening, so it keeps the port from others and still lets an input
+/// have it.
+pub fn reserve_port() -> (TcpSocket, u16) {
+    let placeholder = TcpSocket::new_v4().unwrap();
+    placeholder.set_reuseaddr(true).unwrap();
+    placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = placeholder.local_addr().unwrap().port();
+    (placeholder, port)
 }
 
 /// A chunk of these records, as `chunk` makes one.

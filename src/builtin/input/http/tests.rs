@@ -9,13 +9,13 @@ use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use serde_json::{Value as Json, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::*;
 use crate::event::{EventTime, Receipt};
 use crate::testing::remote::{REMOTE_PARSE, messages};
-use crate::testing::{Rig, fuzz};
+use crate::testing::{Rig, fuzz, reserve_port};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
@@ -34,11 +34,8 @@ struct Running {
 
 impl Running {
     async fn start(parameters: &str) -> Self {
-        // Bound but not listening, it keeps the port from others and still lets the input have it.
-        let placeholder = TcpSocket::new_v4().unwrap();
-        placeholder.set_reuseaddr(true).unwrap();
-        placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (rig, port) = (Rig::with_remote(), placeholder.local_addr().unwrap().port());
+        let (_placeholder, port) = reserve_port();
+        let rig = Rig::with_remote();
         let mut input: Box<dyn Input> =
             rig.build(&format!("@type http\nbind 127.0.0.1\nport {port}\n{parameters}")).unwrap();
         input.start().await.unwrap();

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 use crate::net::tls::{ClientOptions, Connector, Verify};
 use crate::net::{Endpoint, Lookup};
 use crate::plugin::Input;
-use crate::testing::Rig;
 use crate::testing::remote::{REMOTE_PARSE, messages};
+use crate::testing::{Rig, reserve_port};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to watch for something that must not happen.
@@ -26,11 +26,8 @@ struct Running {
 
 impl Running {
     async fn start(kind: &str, parameters: &str) -> Self {
-        // Bound but not listening, it keeps the port from others and still lets the input have it.
-        let placeholder = TcpSocket::new_v4().unwrap();
-        placeholder.set_reuseaddr(true).unwrap();
-        placeholder.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (rig, port) = (Rig::with_remote(), placeholder.local_addr().unwrap().port());
+        let (_placeholder, port) = reserve_port();
+        let rig = Rig::with_remote();
         let body = format!("@type {kind}\ntag t\nbind 127.0.0.1\nport {port}\n{parameters}");
         let mut input: Box<dyn Input> = rig.build(&body).unwrap();
         input.start().await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use crate::support::{Agent, MADE_IN, Signal, Sink, files_in, restore, tailfwd, wait_until};
+use crate::support::{Agent, MADE_IN, Signal, Sink, files_in, forward, restore, tailfwd, wait_until};
 use rmpv::Value;
 
 const STATE: &str = "pos/.app.pos.tailfwd";
@@ -50,6 +50,27 @@ fn a_set_aside_chunk_is_replayed_to_its_output() {
     let replayed = replay.args(["buffer", "replay", "-c"]).arg(agent.path("agent.conf")).output().unwrap();
     assert!(replayed.status.success(), "{replayed:?}");
     delivers(&mut agent, &sink, &["1", "2"]);
+}
+
+#[test]
+fn dead_letters_are_replayed_to_their_source_label_and_output() {
+    let (mut agent, sink) = sample("replay-points");
+    let config = String::from_utf8(agent.read("agent.conf")).unwrap();
+    let (before_output, _) = config.split_once("<match store>").unwrap();
+    let route = forward("app", sink.port, "").replace("@id out", "") + "</label>";
+    // The output's new pattern does not match the tag, so only its identity can lead the event there.
+    let output = forward("other", sink.port, "");
+    agent.configure(&(before_output.replace("@type json", "@type none").replace("</label>", &route) + &output));
+    agent.start();
+    let (has_succeeded, text) = agent.command(&["buffer", "replay"]);
+    assert!(has_succeeded, "{text}");
+    sink.wait_for(3);
+    assert_eq!(agent.stop(), Some(0));
+    let mut messages = sink.messages();
+    messages.sort();
+    // The filter adds a `+` each time that an event passes it.
+    assert_eq!(messages, ["refused", "unmatched+", "unparsed+"]);
+    assert_nothing_is_left(&agent);
 }
 
 #[test]

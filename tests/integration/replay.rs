@@ -246,6 +246,58 @@ fn chunks_out_of_retries_go_out_by_themselves_and_refused_ones_only_when_asked()
     assert_eq!([&events["received"], &events["resumed"], &events["delivered"], &events["buffered"]], [1, 2, 3, 0]);
 }
 
+/// Answers a bulk request that ends with the document `{"message":"last"}`, and returns the messages of all its
+/// documents. That last one gets `status`, and the others are stored.
+#[cfg(feature = "elasticsearch")]
+fn answer_bulk(listener: &TcpListener, status: u16) -> Vec<String> {
+    let mut accepted = None;
+    listener.set_nonblocking(true).unwrap();
+    wait_until("the output connects", || {
+        accepted = listener.accept().ok();
+        accepted.is_some()
+    });
+    let (mut socket, _) = accepted.unwrap();
+    socket.set_nonblocking(false).unwrap();
+    socket.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    let mut request = Vec::new();
+    let mut byte = [0];
+    while !request.ends_with(b"\"last\"}\n") {
+        socket.read_exact(&mut byte).unwrap();
+        request.extend(byte);
+    }
+    let request = String::from_utf8(request).unwrap();
+    let messages = request.lines().filter_map(|line| line.strip_prefix("{\"message\":\"")?.strip_suffix("\"}"));
+    let messages = Vec::from_iter(messages.map(String::from));
+    let item = |message: &String| json!({"index": {"status": if message == "last" { status } else { 201 }}});
+    let body = json!({"items": Vec::from_iter(messages.iter().map(item))}).to_string();
+    write!(socket, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    messages
+}
+
+#[test]
+#[cfg(feature = "elasticsearch")]
+fn single_events_that_a_destination_refused_go_to_that_output_alone() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let sink = Sink::start();
+    let refusing = format!("<store>\n@type opensearch\nhost 127.0.0.1\nport {port}\nflush_interval 0.05\n</store>\n");
+    let other = forward("app", sink.port, "").replace("<match app>", "<store>").replace("</match>", "</store>");
+    let mut agent = Agent::new(&format!("{}<match app>\n@type copy\n{refusing}{other}</match>", tail("format none")));
+    agent.write("in.log", "first\nlast\n");
+    agent.start();
+    assert_eq!(answer_bulk(&listener, 400), ["first", "last"]);
+    wait_for_kept(&agent, json!({"refused": 1}));
+
+    for (status, left) in [(400, json!({"refused": 1})), (201, json!({}))] {
+        replay(&agent);
+        assert_eq!(answer_bulk(&listener, status), ["last"]);
+        wait_for_kept(&agent, left);
+    }
+    sink.wait_for(2);
+    assert_eq!(agent.stop(), Some(0));
+    assert_eq!(sink.messages(), ["first", "last"]);
+}
+
 #[test]
 fn a_chunk_follows_its_edited_output_and_is_refused_without_a_second_copy() {
     let (server, port) = Server::start(503);

@@ -184,7 +184,8 @@ class Bench:
     def verify(self, w: Workload, samples: list[str]) -> None:
         for sample in samples:
             when, record = msgpack.unpackb(bytes.fromhex(sample), raw=True)
-            record = {key.decode(): v.decode() if isinstance(v, bytes) else v for key, v in record.items()}
+            # Fluent Bit ends a multiline record with a newline.
+            record = {key.decode(): v.decode().rstrip("\n") if isinstance(v, bytes) else v for key, v in record.items()}
             number = re.search(r"/[0-9a-f]+/(\d+)( |$)", str(record.get("path", record.get("message"))))
             request = self.requests[int(number[1])] if number else None
             if not request or record != w.record(request) or (w.timed and event_time(when)[0] != request["time"]):

@@ -71,6 +71,12 @@ def app_line(r: Request) -> str:
     return f"{stamp(r)} [{r['level']}] {r['remote']} {r['method']} {r['path']} -> {r['code']} in {r['took']}ms {r['agent']}"
 
 
+def traced_line(r: Request) -> str:
+    """One record in five has a stack trace."""
+    frames = [f"\tat com.example.shop.Orders.step{n}(Orders.java:{r['size'] % 900 + n})" for n in range(12)]
+    return "\n".join([app_line(r), *(frames if r["level"] == "WARN" else [])])
+
+
 def cri_line(r: Request) -> str:
     return f"{stamp(r, '%Y-%m-%dT%H:%M:%S')}.{r['size']:09}Z stdout F {json_line(r)}"
 
@@ -99,6 +105,8 @@ class Workload:
     file_buffer: bool = False
     relay: bool = False  # the events come over the forward protocol, not from a file
     in_fluentd: bool = True
+    tail: str = ""  # further parameters of the source
+    bit_tail: str = ""
     share: float = 1  # of the number of lines that was asked for
     files: int = 1
     tag: str = "app"
@@ -146,11 +154,13 @@ CRI = Workload(
     cri_line,
     lambda r: without(r, "time"),
     f"@type regexp\nexpression /{CRI_PATTERN}/\ntime_format %Y-%m-%dT%H:%M:%S.%N%z",
-    None,
+    "",
     timed=True,
     filters="<filter app.**>\n@type concat\nkey message\nuse_partial_cri_logtag true\npartial_cri_logtag_key logtag\n"
     'partial_cri_stream_key stream\nseparator ""\n</filter>\n'
     f"<filter app.**>\n@type parser\nkey_name message\n<parse>\n@type json\n{TIME}\n</parse>\n</filter>",
+    bit_tail="multiline.parser cri",
+    bit_filters="[FILTER]\n  name parser\n  match *\n  key_name log\n  parser json\n",
 )
 
 WORKLOADS = {
@@ -181,6 +191,22 @@ WORKLOADS = {
         bit_filters="[FILTER]\n  name lua\n  match *\n  script {DIR}/bit.lua\n  call filter\n",
         in_fluentd=False,
     ),
+    "ruby": replace(
+        JSON,
+        record=lambda r: without(r, "time") | {"slow": r["took"] > 500, "section": r["path"].split("/")[1]},
+        filters="<filter app.**>\n@type record_transformer\nenable_ruby\n<record>\nslow ${record['took'] > 500}\n"
+        "section ${record['path'].split('/')[1]}\n</record>\n</filter>",
+        bit_filters="[FILTER]\n  name lua\n  match *\n  script {DIR}/bit.lua\n  call section\n",
+    ),
+    "multiline": Workload(
+        traced_line,
+        lambda r: {"message": traced_line(r)},
+        "@type multiline\nformat_firstline /^\\d{4}-/\nformat1 /^(?<message>.*)/",
+        "",
+        tail="multiline_flush_interval 1s",
+        bit_tail="multiline.parser trace",
+    ),
+    "cri": CRI,
     "psv-schema": Workload(
         psv_line,
         lambda r: as_text(r, PSV_FIELDS),
@@ -212,7 +238,9 @@ SCALING = {
 SIDE_FILES = {
     "schemas.json": json.dumps(SCHEMAS),
     "filter.lua": f"function filter(tag, time, record) {LUA}; return record end\n",
-    "bit.lua": f"function filter(tag, time, record) {LUA}; return 2, time, record end\n",
+    "bit.lua": f"function filter(tag, time, record) {LUA}; return 2, time, record end\n"
+    'function section(tag, time, record) record["slow"] = record["took"] > 500;'
+    ' record["section"] = record["path"]:match("^/([^/]*)"); return 2, time, record end\n',
     "parsers.conf": "".join(
         f"[PARSER]\n  name {name}\n  {body}\n  time_key time\n  time_format {form}\n"
         for name, body, form in [
@@ -220,13 +248,16 @@ SIDE_FILES = {
             ("nginx", f"format regex\n  regex {NGINX_PATTERN}", "%d/%b/%Y:%H:%M:%S %z"),
             ("app", f"format regex\n  regex {APP_PATTERN}", "%Y-%m-%dT%H:%M:%S%z"),
         ]
-    ),
+    )
+    + "[MULTILINE_PARSER]\n  name trace\n  type regex\n  flush_timeout 1000\n  key_content message\n"
+    '  rule "start_state" "/^\\d{4}-/" "frames"\n  rule "frames" "/^\\s/" "frames"\n',
 }
 
 
 def fluentd_config(w: Workload) -> str:
     """The one configuration that both tailfwd and Fluentd read."""
-    tail = f"@type tail\npath {{DIR}}/in/*.log\npos_file {{DIR}}/pos\nread_from_head true\ntag {w.tag}\n<parse>\n{w.parse}\n</parse>"
+    tail = f"@type tail\npath {{DIR}}/in/*.log\npos_file {{DIR}}/pos\nread_from_head true\ntag {w.tag}\n{w.tail}"
+    tail += f"\n<parse>\n{w.parse}\n</parse>"
     source = "@type forward\nbind 127.0.0.1\nport {PORT}" if w.relay else tail
     store = "@type file\npath {DIR}/buffer" if w.file_buffer else "@type memory"
     link = "require_ack_response true\nkeepalive true\nheartbeat_type none"
@@ -252,6 +283,7 @@ def fluent_bit_config(w: Workload, load: str) -> str:
     source = "name tail\n  path {DIR}/in/*.log\n  db {DIR}/pos.db\n  db.locking true\n  read_from_head true\n  tag app"
     source += f"\n  {BIT_TUNING[load]}"
     source += f"\n  parser {w.bit_parser}" if w.bit_parser else "\n  key message"
+    source += f"\n  {w.bit_tail}" if w.bit_tail else ""
     if w.relay:
         source = "name forward\n  listen 127.0.0.1\n  port {PORT}"
     store = "storage.type filesystem" if w.file_buffer else "storage.type memory"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-from harness import event_time, free_port, wait_for
+from harness import event_time, free_port, self_signed_certificate, wait_for
 from workloads import Request
 
 # A proxy from the environment must not get requests that are meant for loopback.
@@ -144,13 +144,9 @@ class Rsyslog(Peer):
         self.transport = transport
         self.rfc = rfc
         self.has_connections = transport != "udp"
-        self.certificate = folder / "certificate.pem"
-        self.key = folder / "key.pem"
+        self.certificate = self.key = Path()
         if transport == "tls":
-            request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=peer -addext subjectAltName=IP:127.0.0.1"
-            subprocess.run(
-                [*request.split(), "-keyout", self.key, "-out", self.certificate], check=True, capture_output=True
-            )
+            self.certificate, self.key = self_signed_certificate(folder)
 
     def configure(self) -> list[str]:
         address = f'address="127.0.0.1" port="{self.port}" ruleset="store"'

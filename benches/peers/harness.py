@@ -49,6 +49,14 @@ def wait_for(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
+def self_signed_certificate(folder: Path) -> tuple[Path, Path]:
+    """The files of a new certificate for 127.0.0.1 and of its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=peer -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
+
+
 class Agent:
     """One run of `COMMAND -c CONFIG`, in a process group of its own, printing to a file."""
 

@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ HERE = Path(__file__).resolve().parent
 DISTINCT_LINES = 50_000
 CHUNK_EVENTS = 2500
 Figures = dict[str, float]
+# Takes the port of the sink, and returns that of a proxy in front of it.
+Proxy = Callable[[int], int]
 
 
 def build_sink(folder: Path) -> Path:
@@ -46,13 +48,16 @@ class Bench:
         self.sink_program = build_sink(scratch)
 
     @contextlib.contextmanager
-    def stage(self, name: str, w: Workload, goal: int, load: str) -> Iterator[tuple[Path, int, list[str]]]:
+    def stage(
+        self, name: str, w: Workload, goal: int, load: str, proxy: Proxy | None = None
+    ) -> Iterator[tuple[Path, int, list[str]]]:
         """A folder with the agent's configuration, its input port, and the lines that a running sink prints."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as temporary:
             folder, port, sink_port = Path(temporary), free_port(), free_port()
+            destination = proxy(sink_port) if proxy else sink_port
             config = fluent_bit_config(w, load) if name == "fluent-bit" else fluentd_config(w)
             for file, text in (SIDE_FILES | {"agent.conf": config}).items():
-                text = text.replace("{DIR}", temporary).replace("{PORT}", str(port)).replace("{SINK}", str(sink_port))
+                text = text.replace("{DIR}", temporary).replace("{PORT}", str(port)).replace("{SINK}", str(destination))
                 (folder / file).write_text(text)
             (folder / "in").mkdir()
             said: list[str] = []
@@ -77,13 +82,13 @@ class Bench:
         finally:
             agent.kill()
 
-    def backlog(self, name: str, w: Workload, lines: int) -> Figures:
+    def backlog(self, name: str, w: Workload, lines: int, proxy: Proxy | None = None) -> Figures:
         """Works off `lines` lines. What starting up costs is measured apart and taken off."""
         repeats = max(1, lines // DISTINCT_LINES)
         goal = repeats * sum(w.record(request) is not None for request in self.requests)
-        with self.stage(name, w, goal, "backlog") as (folder, _, _), self.running(name, folder) as agent:
+        with self.stage(name, w, goal, "backlog", proxy) as (folder, _, _), self.running(name, folder) as agent:
             start_cpu = agent.cpu_seconds()
-        with self.stage(name, w, goal, "backlog") as (folder, port, said):
+        with self.stage(name, w, goal, "backlog", proxy) as (folder, port, said):
             logs = [folder / f"in/{n}.log" for n in range(w.files)]
             for n, log in enumerate(logs):
                 write_log(log, w, self.requests[n :: w.files], repeats)
@@ -218,9 +223,9 @@ def copy_to_socket(paths: list[Path]) -> float:
         return time.thread_time() - began
 
 
-def packed_entries(w: Workload, all_requests: list[Request]) -> list[bytes]:
+def packed_entries(w: Workload, all_requests: list[Request], events: int = CHUNK_EVENTS) -> list[bytes]:
     entries = [msgpack.packb([request["time"], w.record(request)]) for request in all_requests]
-    return [b"".join(entries[at : at + CHUNK_EVENTS]) for at in range(0, len(entries), CHUNK_EVENTS)]
+    return [b"".join(entries[at : at + events]) for at in range(0, len(entries), events)]
 
 
 def send_with_acks(port: int, chunks: list[bytes]) -> None:

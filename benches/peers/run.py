@@ -7,12 +7,21 @@ import json
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import aggregator
+import tls_gzip
 from measure import Bench, Figures
 from workloads import SCALING, WORKLOADS
 
-COMPARED = [*WORKLOADS, "steady", "idle", "latency"]
+BESIDE_FLUENT_BIT: dict[str, Callable[[Bench, str, int], Figures]] = {
+    "aggregator": aggregator.measure,
+    "aggregator-by-tag": partial(aggregator.measure, by_day=False),
+    "tls-gzip": tls_gzip.measure,
+}
+COMPARED = [*WORKLOADS, *BESIDE_FLUENT_BIT, "steady", "idle", "latency"]
 SCALED = [*SCALING, "two-sources"]
 
 
@@ -35,6 +44,8 @@ def main() -> int:
             return None
         if workload == "two-sources":
             return bench.two_sources(name, options.lines)
+        if workload in BESIDE_FLUENT_BIT:
+            return None if name == "fluentd" else BESIDE_FLUENT_BIT[workload](bench, name, options.lines)
         if workload == "latency":
             return None if name == "fluent-bit" else bench.latency(name)
         if workload in ("steady", "idle"):
@@ -56,12 +67,12 @@ def main() -> int:
                         runs.setdefault(name, []).append(figures)
                 except (RuntimeError, OSError) as error:
                     failed = True
-                    print(f"{workload:14}{name:11}FAILED: {error}", flush=True)
+                    print(f"{workload:18}{name:11}FAILED: {error}", flush=True)
             for name, rows in runs.items():
                 medians = {key: statistics.median(row[key] for row in rows) for key in rows[0]}
                 results.setdefault(workload, {})[name] = medians
                 cells = [f"{value:>11,.{0 if value > 99 else 2}f} {key}" for key, value in medians.items()]
-                print(f"{workload:14}{name:11}", *cells, flush=True)
+                print(f"{workload:18}{name:11}", *cells, flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return int(failed)

@@ -22,11 +22,11 @@ TIMEOUT_SECONDS = 120
 Piece = bytes | memoryview
 
 
-def forward_message(tag: str, events: int, chunk: str) -> list[Piece]:
-    """The pieces of a PackedForward message that asks for an ack."""
-    size = events * len(ENTRY)
+def forward_message(tag: str, events: int | bytes, chunk: str) -> list[Piece]:
+    """The pieces of a PackedForward message that asks for an ack. `events` is a count of `ENTRY`, or packed entries."""
+    size, block = (len(events), memoryview(events)) if isinstance(events, bytes) else (events * len(ENTRY), BLOCK)
     head = b"\x93" + msgpack.packb(tag) + struct.pack(">BI", 0xC6, size)
-    body = [BLOCK[: size - start] for start in range(0, size, len(BLOCK))]
+    body = [block[: size - start] for start in range(0, size, len(block))]
     return [head, *body, msgpack.packb({"chunk": chunk})]
 
 
@@ -56,7 +56,7 @@ class Connection:
             received += more
         return received
 
-    async def forward(self, tag: str, events: int) -> None:
+    async def forward(self, tag: str, events: int | bytes) -> None:
         """Sends one message, and waits for its ack."""
         chunk = os.urandom(12).hex()
         async with asyncio.timeout(TIMEOUT_SECONDS):

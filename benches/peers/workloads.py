@@ -111,6 +111,8 @@ class Workload:
     files: int = 1
     tag: str = "app"
     is_tuned: bool = True  # False: the output has its defaults, but for `flush_interval`
+    link: str = ""  # further parameters of the `forward` output
+    bit_link: str = ""
     output: str = ""  # the type and parameters of an output that takes the place of `forward`
 
 
@@ -264,6 +266,7 @@ def fluentd_config(w: Workload) -> str:
     tuning = "chunk_limit_size 2m\nflush_thread_burst_interval 0.01\noverflow_action block"
     if not w.is_tuned:
         link = tuning = ""
+    link += f"\n{w.link}" if w.link else ""
     output = w.output or f"@type forward\n{link}\n<server>\nhost 127.0.0.1\nport {{SINK}}\n</server>"
     return (
         f"<source>\n{source}\n</source>\n{w.filters}\n<match app.**>\n{output}\n"
@@ -286,9 +289,10 @@ def fluent_bit_config(w: Workload, load: str) -> str:
     source += f"\n  {w.bit_tail}" if w.bit_tail else ""
     if w.relay:
         source = "name forward\n  listen 127.0.0.1\n  port {PORT}"
+    link = f"  {w.bit_link}\n" if w.bit_link else ""
     store = "storage.type filesystem" if w.file_buffer else "storage.type memory"
     return (
         "[SERVICE]\n  flush 1\n  parsers_file {DIR}/parsers.conf\n  storage.path {DIR}/buffer\n"
         f"[INPUT]\n  {source}\n  {store}\n{w.bit_filters}"
-        "[OUTPUT]\n  name forward\n  match *\n  host 127.0.0.1\n  port {SINK}\n  require_ack_response true\n"
+        f"[OUTPUT]\n  name forward\n  match *\n  host 127.0.0.1\n  port {{SINK}}\n  require_ack_response true\n{link}"
     )

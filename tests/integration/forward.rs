@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{Agent, Sink, TIMEOUT, free_port};
+use crate::support::{Agent, Sink, TIMEOUT, forward, free_port, tail};
 use serde_json::json;
 
 fn server(port: u16, more: &str) -> String {
@@ -228,4 +228,24 @@ fn fluent_bits_times_arrive_with_and_without_metadata() {
     client.write_all(include_bytes!("../fixtures/wire/fluent-bit.plain.client.bin")).unwrap();
     client.write_all(include_bytes!("../fixtures/wire/fluent-bit.time-as-integer.client.bin")).unwrap();
     assert_eq!(numbers(&sink, 4), [1, 2, 1, 2]);
+}
+
+#[test]
+fn time_as_integer_applies_to_buffered_and_replayed_chunks() {
+    let port = free_port();
+    let config = |more| tail("format none") + &forward("app", port, more);
+    let mut agent = Agent::new(&config(""));
+    agent.write("in.log", "line\n");
+    agent.start();
+    agent.wait_for_log("failed to flush");
+    assert_eq!(agent.stop(), Some(0));
+
+    let sink = Sink::start_on(port);
+    let server = format!("127.0.0.1:{port}");
+    let (has_succeeded, printed) =
+        agent.command(&["buffer", "replay", ".in.pos.tailfwd/spill", "--keep", "--to", &server, "--time-as-integer"]);
+    assert!(has_succeeded, "{printed}");
+    agent.configure(&config("time_as_integer true"));
+    agent.start();
+    assert_eq!(Vec::from_iter(sink.wait_for(2).iter().map(|event| event.nanoseconds)), [0, 0]);
 }

@@ -27,6 +27,9 @@ pub struct Replay {
     /// Send to this forward server, not to the output that a chunk was meant for
     #[arg(long, value_name = "HOST[:PORT]")]
     to: Option<String>,
+    /// With --to, send times as whole seconds, for Fluentd 0.12
+    #[arg(long, requires = "to")]
+    time_as_integer: bool,
     /// Write to the output with this @id, not to the one that a chunk was meant for
     #[arg(long, value_name = "ID", conflicts_with = "to", requires = "config")]
     output: Option<String>,
@@ -71,7 +74,7 @@ impl Replay {
         }
         let pipeline = match (&self.to, configured) {
             (Some(server), _) => Pipeline::build(
-                &forward_to(server),
+                &forward_to(server, self.time_as_integer),
                 Path::new("replay"),
                 (crate::builtin::registry(), None),
                 Purpose::Run,
@@ -187,7 +190,7 @@ fn as_user(error: io::Error) -> String {
 const REPLAY_ID: &str = "replay";
 
 /// A configuration of one forward output.
-fn forward_to(address: &str) -> Section {
+fn forward_to(address: &str, time_as_integer: bool) -> Section {
     let [mut root, mut output, mut server] =
         ["ROOT", "match", "server"].map(|name| Section::new(name, "", Place::default()));
     let has_port = |(host, _): &(&str, &str)| !host.contains(':') || host.ends_with(']');
@@ -200,6 +203,7 @@ fn forward_to(address: &str) -> Section {
     {
         output.set(key, value);
     }
+    output.set("time_as_integer", time_as_integer.to_string());
     output.children.push(server);
     root.children.push(output);
     root

@@ -1,5 +1,5 @@
 //! Turns a chunk into messages: one that carries its stored bytes or, if those are too many or have the wrong
-//! compression, several that are cut between events.
+//! compression or form of time, several that are cut between events.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use twox_hash::XxHash3_128;
 
 use super::params::Params;
-use crate::event::{Block, Compression, Entries, Events};
+use crate::event::{Block, Compression, Entries, Event, Events, Raw, Value, encode};
 use crate::metrics::warn_throttled;
 use crate::net::forward::Envelope;
 use crate::plugin::{Chunk, ChunkReadError, WriteError};
@@ -63,7 +63,10 @@ pub fn messages<'a>(
     params: &Params,
 ) -> Box<dyn Iterator<Item = Result<Message<'a>, WriteError>> + Send + 'a> {
     let room = params.max_message_size.0.saturating_sub(ENVELOPE_SIZE + tag_of(chunk).len() as u64);
-    if chunk.length() <= room && [Compression::Text, params.compress].contains(&chunk.compression) {
+    let is_sent_as_stored = chunk.length() <= room
+        && [Compression::Text, params.compress].contains(&chunk.compression)
+        && (!params.time_as_integer || blocking(|| has_integer_times(chunk)));
+    if is_sent_as_stored {
         let whole = |envelope| Message { envelope, chunk, first_event: 0, is_last: true, body: None };
         return Box::new(std::iter::once(envelope(chunk, chunk.length(), chunk.compression).map(whole)));
     }
@@ -71,6 +74,7 @@ pub fn messages<'a>(
     let mut splitter = Splitter {
         chunk,
         compression: params.compress,
+        time_as_integer: params.time_as_integer,
         room: room.saturating_sub(growth) as usize,
         runs: chunk.entries(),
         run: Entries::default(),
@@ -83,6 +87,7 @@ pub fn messages<'a>(
 struct Splitter<'a, Runs> {
     chunk: &'a Chunk,
     compression: Compression,
+    time_as_integer: bool,
     /// The most bytes of uncompressed entries in one message.
     room: usize,
     runs: Runs,
@@ -117,19 +122,40 @@ impl<'a, Runs: Iterator<Item = io::Result<Entries>>> Splitter<'a, Runs> {
     /// The next events that fit, but at least one, and whether they are the last of the chunk.
     fn fill(&mut self) -> io::Result<(Entries, bool)> {
         let mut entries = Entries::default();
+        let mut converted = Vec::new();
         loop {
-            for event in Events::new(&self.run.bytes()[self.taken..]) {
+            for stored in Events::new(&self.run.bytes()[self.taken..]) {
+                let event = if self.time_as_integer { with_integer_time(stored, &mut converted) } else { stored };
                 if !entries.is_empty() && entries.bytes().len() + event.bytes.len() > self.room.min(MAX_PIECE) {
                     return Ok((entries, false));
                 }
                 entries.push_event(event);
-                self.taken += event.bytes.len();
+                self.taken += stored.bytes.len();
             }
             let Some(run) = self.runs.next() else { return Ok((entries, true)) };
             self.run = run?;
             self.taken = 0;
         }
     }
+}
+
+/// The buffer converts times as it takes events, but a chunk may be older than `time_as_integer`, or be replayed from
+/// another buffer. False for a chunk that cannot be read, whose error the splitter reports. Blocks.
+fn has_integer_times(chunk: &Chunk) -> bool {
+    let is_integer = |event: Event<'_>| match event.bytes {
+        [0x92, time @ ..] => Raw::new(time).value() == Value::Int(event.time.seconds()),
+        _ => false,
+    };
+    chunk.entries().all(|run| run.is_ok_and(|run| run.iter().all(is_integer)))
+}
+
+/// The new event's bytes replace those of `entry`.
+fn with_integer_time<'a>(event: Event<'a>, entry: &'a mut Vec<u8>) -> Event<'a> {
+    entry.clear();
+    encode::array_header(entry, 2);
+    encode::int(entry, event.time.seconds());
+    entry.extend_from_slice(event.record.raw().bytes());
+    Event { bytes: entry, ..event }
 }
 
 fn tag_of(chunk: &Chunk) -> &str {

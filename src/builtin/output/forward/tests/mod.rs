@@ -107,6 +107,21 @@ async fn a_compressed_chunk_is_sent_as_compress_says() {
 }
 
 #[tokio::test]
+async fn time_as_integer_applies_to_a_chunk_that_was_stored_without_it() {
+    let stored = [ENTRY, b"\x92\xd7\0\0\0\0\x01\0\0\0\x07\x81\xa1k\x01"].concat();
+    for compression in [Compression::Text, Compression::Gzip] {
+        let (server, mock) = Mock::play(|mock| mock.acknowledge_next().1);
+        let chunk = Chunk { compression, ..testing::chunk(&compression.compress(Block::copy_of(&stored)), 2) };
+        let body = format!("time_as_integer true\ncompress {}\n{server}", compression.name());
+        start(&Rig::new(), &body).await.write(&chunk).await.unwrap();
+        let message = mock.join().unwrap();
+        let mut entries = Vec::new();
+        compression.reader(message[1].as_slice().unwrap()).read_to_end(&mut entries).unwrap();
+        assert_eq!((entries, message[2]["size"].as_u64()), (ENTRY.repeat(2), Some(2)));
+    }
+}
+
+#[tokio::test]
 async fn only_the_matching_ack_counts_and_a_resend_keeps_the_id() {
     let (server, mock) = Mock::play(|mock| {
         let closed = mock.message().1;

@@ -12,6 +12,7 @@ mod flags;
 mod generate;
 mod log;
 mod migrate;
+mod old_fluentd;
 mod once;
 mod plugin_flags;
 mod plugins;

@@ -21,6 +21,8 @@ pub struct Description {
     pub tags: Option<Tags>,
     /// Settings that work as written but can lose events. Only `tailfwd check` prints these.
     pub risks: Vec<config::Error>,
+    /// What may stop working on a host whose Fluentd is 0.12 or older. `check` and `migrate` print these on such a host.
+    pub(crate) risks_after_0_12: Vec<config::Error>,
     /// For an output that chooses among labels: each label, or `None` for the output's own, with the tags sent there.
     pub(crate) branches: Vec<(Option<String>, Tags)>,
     /// For an input: it reads files, and can stop at their ends. `--once` runs only such inputs.

@@ -167,3 +167,15 @@ fn a_warning_about_a_flat_parameter_has_the_name_that_was_written() {
     let warnings = messages("<match **>\n@type file\npath a\nretry_limit 10times\n</match>", "warnings");
     assert!(warnings[0].contains("after the number in `retry_limit`"), "{warnings:?}");
 }
+
+#[test]
+fn a_host_with_fluentd_0_12_is_told_of_time_as_integer() {
+    for (version, setting, warns) in
+        [("0.12.40", "", true), ("0.12.40", "time_as_integer false", false), ("1.16.11", "", false)]
+    {
+        let agent = Agent::new(&crate::support::forward("app", 1, setting));
+        agent.write("fluentd", format!("echo td-agent {version}"));
+        let (is_valid, printed) = agent.command(&["check", "--fluentd", "sh fluentd"]);
+        assert!(is_valid && printed.contains("`time_as_integer true`") == warns, "{printed}");
+    }
+}

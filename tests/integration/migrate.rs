@@ -105,12 +105,13 @@ fn a_switch_outlives_its_terminal_and_each_way_can_be_taken_twice() {
 fn the_old_fluentd_is_recorded_and_started_only_for_a_section_that_needs_it() {
     let host = Host::new("");
     let fluentd = host.0.path("fluentd");
-    host.0.write("fluentd", "#!/bin/sh\necho \"gems=$GEM_HOME preload=$LD_PRELOAD $*\" >started\nexit 1\n");
+    host.0.write("fluentd", "#!/bin/sh\necho \"gems=$GEM_HOME preload=$LD_PRELOAD $*\" >>started\nexit 1\n");
     std::fs::set_permissions(&fluentd, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     host.expect("--apply", true, "needs Ruby         nothing, so the old package can go");
     let drop_in = String::from_utf8(host.0.read(DROP_IN)).unwrap();
     assert!(drop_in.contains(&format!("Environment=\"TAILFWD_FLUENTD={}\"\n", fluentd.display())), "{drop_in}");
-    assert!(!host.0.path("started").exists());
+    assert!(String::from_utf8(host.0.read("started")).unwrap().lines().all(|line| line.ends_with(" --version")));
+    host.0.write("started", "");
 
     host.0.append("agent.conf", "<filter x>\n@type from_a_gem\n</filter>\n");
     host.expect("", false, &format!("cannot start Fluentd as `{}`", fluentd.display()));
@@ -253,4 +254,12 @@ fn a_configuration_that_is_not_found_is_named_and_proved_by_its_pos_files() {
     host.expect(&flag, false, "does not seem to have the pos file");
     let _held_open = std::fs::File::options().write(true).open(host.0.path("in.pos")).unwrap();
     host.expect(&flag, true, "cannot be read, so the two are not compared");
+}
+
+#[test]
+fn the_report_on_td_agent_2_names_time_as_integer() {
+    let host = Host::new("");
+    host.0.write("fluentd", "#!/bin/sh\necho td-agent 0.12.40\n");
+    assert!(Command::new("chmod").arg("+x").arg(host.0.path("fluentd")).status().unwrap().success());
+    host.expect("", true, "`time_as_integer true`");
 }

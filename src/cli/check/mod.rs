@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::config_flags::ConfigFlags;
 use super::console::{Failure, counted};
 use super::log::printable;
+use super::old_fluentd;
 use super::ruby_uses::RubyUse;
 use crate::config::{self, Error};
 use crate::metrics::redact;
@@ -92,7 +93,8 @@ impl Check {
                 redact_all(&mut routes);
                 report.ruby = RubyUse::all(&root, &pipeline.plugins);
                 report.access_problems = self.user.as_ref().map(|_| access::problems(&pipeline, &root));
-                (report.warnings, report.routes) = ([pipeline.warnings, advice].concat(), routes)
+                let of_version = old_fluentd::warnings(&pipeline, &self.source);
+                (report.warnings, report.routes) = ([pipeline.warnings, advice, of_version].concat(), routes)
             }
             Err(errors) => report.errors = errors,
         }

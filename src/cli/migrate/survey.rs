@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use super::old_service::OldService;
 use crate::cli::console::Failure;
 use crate::cli::flags::Flags;
+use crate::cli::old_fluentd;
 use crate::cli::process::Account;
 use crate::cli::ruby_uses::RubyUse;
 use crate::config::{self, Section};
@@ -90,7 +91,9 @@ impl SurveyCommand {
         let root = source.load(&mut config::run_command).map_err(|error| vec![error]);
         let loaded = root.and_then(|root| {
             survey.read_settings(&root, &self.flags);
-            survey.fill_in(&source.build(&root, Purpose::Run)?, &root);
+            let pipeline = source.build(&root, Purpose::Run)?;
+            survey.fill_in(&pipeline, &root);
+            survey.warnings.extend(old_fluentd::warnings(&pipeline, source).iter().map(config::Error::one_line));
             Ok(())
         });
         survey.errors = loaded.err().iter().flatten().map(config::Error::one_line).collect();

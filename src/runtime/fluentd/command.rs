@@ -3,10 +3,13 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
 
 use super::script;
-use crate::runtime::program::SERVICE_VARIABLES;
+use crate::runtime::program::{Child, SERVICE_VARIABLES};
 
 /// The commands of fluent-package and td-agent, each with the folder of its package. The wrappers in `/usr/sbin` come
 /// first, since they say where the gems are.
@@ -17,6 +20,9 @@ const PACKAGES: [(&str, &str); 5] = [
     ("/opt/td-agent", "/opt/td-agent/bin/fluentd"),
     ("/opt/td-agent", "/opt/td-agent/embedded/bin/fluentd"),
 ];
+
+const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_VERSION_BYTES: u64 = 4 << 10;
 
 /// The Fluentd of this host's package, or else the one on the path.
 pub fn find_command() -> Option<PathBuf> {
@@ -66,6 +72,35 @@ impl Launch {
         command
     }
 
+    /// Whether the command names Fluentd's own program, perhaps after `bundle exec` or with a version in its name.
+    fn is_fluentd_itself(&self) -> bool {
+        let words = std::iter::once(&self.program).chain(&self.arguments).map(|word| word.to_string_lossy());
+        words.take_while(|word| !word.starts_with('-')).any(|word| {
+            let name = word.rsplit('/').next().unwrap_or_default();
+            ["fluentd", "td-agent"].contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.".contains(c)))
+        })
+    }
+
+    /// What `--version` prints. `None` if Fluentd cannot be run, or takes too long. Must not be called in a runtime.
+    pub fn version(&self) -> Option<String> {
+        // A wrapper script may ignore its arguments, and start a second agent on the live configuration.
+        if !self.is_fluentd_itself() {
+            return None;
+        }
+        let mut command = tokio::process::Command::new(&self.program);
+        command.args(&self.arguments).arg("--version");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        SERVICE_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        runtime.block_on(async {
+            let mut child = Child::spawn(&mut command).ok()?;
+            let mut output = child.stdout().ok()?.take(MAX_VERSION_BYTES);
+            let mut text = String::new();
+            tokio::time::timeout(VERSION_TIMEOUT, output.read_to_string(&mut text)).await.ok()?.ok()?;
+            Some(text)
+        })
+    }
+
     pub(super) fn name(&self) -> String {
         self.program.to_string_lossy().into_owned()
     }
@@ -77,6 +112,18 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+
+    #[test]
+    fn only_fluentd_itself_is_asked_for_its_version() {
+        let is_asked = |command: &str| {
+            let mut words = command.split(' ').map(OsString::from);
+            Launch { program: words.next().unwrap(), arguments: words.collect(), ..Launch::default() }
+                .version()
+                .is_some()
+        };
+        assert!(["echo /usr/sbin/td-agent", "echo exec fluentd", "echo fluentd-0.12 -r a"].into_iter().all(is_asked));
+        assert!(!["echo start-fluentd", "echo fluentd.sh", "echo -p /etc/td-agent"].into_iter().any(is_asked));
+    }
 
     #[test]
     fn fluent_package_comes_before_td_agent_and_that_before_the_path() {

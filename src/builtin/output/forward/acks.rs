@@ -148,7 +148,7 @@ impl AckPolicy {
 }
 
 fn unacknowledged() -> io::Error {
-    io::Error::other("it closed the connection without an ack")
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection without an ack")
 }
 
 #[cfg(test)]

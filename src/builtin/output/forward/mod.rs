@@ -81,6 +81,13 @@ impl Plugin for Params {
             let risk = section.error_at("require_ack_response", loss).with_help("leave the parameter out");
             setup.describe(|plugin| plugin.risks.push(risk));
         }
+        if !section.has("time_as_integer") {
+            let change = "this host's Fluentd sends times as whole seconds, and tailfwd sends fractions, which a server \
+                          with Fluentd 0.12 (td-agent 2) refuses";
+            let help = "set `time_as_integer true`, or `false` if every server is newer";
+            let risk = section.error(change).with_help(help);
+            setup.describe(|plugin| plugin.risks_after_0_12.push(risk));
+        }
         let pool = if servers.is_empty() && lists.iter().any(ServerList::is_in_dns) {
             ServerPool::empty(&self)
         } else {

@@ -1,7 +1,7 @@
 //! One server: its addresses, its kept connections and its heartbeat.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +17,10 @@ use crate::net::forward::HEARTBEAT;
 use crate::net::forward::handshake::{Client, Credentials};
 use crate::net::{Endpoint, Lookup, is_hang_up, within};
 
+/// A server that restarts hangs up once. One that cannot read the messages does so every time.
+const REPEATED_HANG_UPS: usize = 2;
+const TIME_ADVICE: &str = "if it is Fluentd 0.12 (td-agent 2), set `time_as_integer true` in this output";
+
 pub struct Upstream {
     pub listed: ServerParams,
     /// The server's name in the log.
@@ -31,6 +35,10 @@ pub struct Upstream {
     kept: Mutex<Vec<Connection>>,
     /// Since its last failure, the server has taken a message that asked for no ack, and did not demand a handshake.
     needs_no_handshake: AtomicBool,
+    /// The server has acknowledged events, so it can read their times.
+    has_acknowledged: AtomicBool,
+    /// How often it has closed or reset the connection after a message, since its last delivery.
+    hang_ups: AtomicUsize,
 }
 
 impl Upstream {
@@ -48,18 +56,52 @@ impl Upstream {
             endpoint,
             kept: Mutex::default(),
             needs_no_handshake: false.into(),
+            has_acknowledged: false.into(),
+            hang_ups: 0.into(),
         }
     }
 
     pub async fn deliver(&self, message: &Message<'_>, acks: &AckPolicy, params: &Params) -> Result<(), SendError> {
-        let proof = acks.proof(&self.key, Instant::now());
         self.close_stale_connections(params);
         let kept = self.kept.lock().pop();
-        let mut is_kept = kept.is_some();
-        let mut connection = match kept {
+        let is_kept = kept.is_some();
+        let connection = match kept {
             Some(connection) => connection,
             None => self.connect(params).await?,
         };
+        match self.deliver_on(connection, is_kept, message, acks, params).await {
+            Ok(answer) => {
+                self.has_acknowledged.fetch_or(answer == Answer::Ack, Ordering::Relaxed);
+                self.hang_ups.store(0, Ordering::Relaxed);
+                Ok(())
+            }
+            Err(SendError::Server(error)) if is_hang_up(&error) => Err(self.explain_hang_up(error, params).into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fluentd 0.12 resets the connection at a time with a fraction, and gives the sender no reason.
+    fn explain_hang_up(&self, error: io::Error, params: &Params) -> io::Error {
+        let hang_ups = self.hang_ups.fetch_add(1, Ordering::Relaxed) + 1;
+        if params.time_as_integer || self.has_acknowledged.load(Ordering::Relaxed) || hang_ups < REPEATED_HANG_UPS {
+            return error;
+        }
+        // The buffer does not log each retry.
+        if hang_ups == REPEATED_HANG_UPS {
+            tracing::warn!(server = self.name, "the server keeps closing the connection without an ack; {TIME_ADVICE}");
+        }
+        io::Error::new(error.kind(), format!("{error}; {TIME_ADVICE}"))
+    }
+
+    async fn deliver_on(
+        &self,
+        mut connection: Connection,
+        mut is_kept: bool,
+        message: &Message<'_>,
+        acks: &AckPolicy,
+        params: &Params,
+    ) -> Result<Answer, SendError> {
+        let proof = acks.proof(&self.key, Instant::now());
         let answer = loop {
             match connection.deliver(message, proof, params).await {
                 // The server or a load balancer may have closed the idle connection just now.
@@ -81,7 +123,7 @@ impl Upstream {
         if params.keepalive && matches!(answer, Answer::Ack | Answer::Sent) {
             self.kept.lock().push(connection);
         }
-        Ok(())
+        Ok(answer)
     }
 
     pub async fn connect(&self, params: &Params) -> io::Result<Connection> {

@@ -122,6 +122,25 @@ async fn time_as_integer_applies_to_a_chunk_that_was_stored_without_it() {
 }
 
 #[tokio::test]
+async fn repeated_hang_ups_of_a_server_that_never_acknowledged_name_time_as_integer() {
+    for (setting, acks, is_named) in [("", 0, true), ("", 1, false), ("time_as_integer true", 0, false)] {
+        let (server, mock) = Mock::play(move |mock| {
+            (0..acks).for_each(|_| drop(mock.acknowledge_next()));
+            drop(mock.message());
+            SockRef::from(&mock.message().0).set_linger(Some(Duration::ZERO)).unwrap();
+        });
+        let rig = Rig::new();
+        let output = start(&rig, &format!("require_ack_response true\n{setting}\n{server}")).await;
+        for _ in 0..acks {
+            output.write(&chunk()).await.unwrap();
+        }
+        assert!(!failure(&*output, &chunk()).await.contains("time_as_integer"));
+        assert_eq!(failure(&*output, &chunk()).await.contains("time_as_integer"), is_named);
+        mock.join().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn only_the_matching_ack_counts_and_a_resend_keeps_the_id() {
     let (server, mock) = Mock::play(|mock| {
         let closed = mock.message().1;

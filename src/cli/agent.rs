@@ -134,13 +134,14 @@ async fn serve(
         info!("{} has no effect, because it concerns Fluentd's own engine", ignored.join(", "));
     }
     watch.map(|watch| watch.start(commands.clone())).transpose()?;
-    let rpc = rpc::listen(&system, commands).await?;
+    let rpc = rpc::listen(&system, commands.clone()).await?;
     let meters = pipeline.meter_registry.clone();
     meters.configuration.lock().note_loaded(&root.portable_text());
     let handles = control::Handles::of(&pipeline);
     let mut running = pipeline.start().await.map_err(|error| format!("cannot start: {error}"))?;
-    control::listen(&flags.source.config, handles);
+    control::listen(&flags.source.config, handles, commands);
     if flags.once {
+        drop(inbox);
         let interrupted = async {
             tokio::select! { _ = terminate.recv() => {} _ = interrupt.recv() => {} }
         };
@@ -153,6 +154,7 @@ async fn serve(
     parent.take().into_iter().for_each(|parent| parent.report(Ok(())));
     loop {
         let no_reply = || oneshot::channel().0;
+        // Signals come first, so that a barrier waits for a reload that a signal has asked for.
         let (command, reply) = tokio::select! {
             biased;
             _ = terminate.recv() => (AgentCommand::Stop, no_reply()),
@@ -165,6 +167,7 @@ async fn serve(
         };
         let outcome = match command {
             AgentCommand::Stop => break drop(reply.send(Ok(String::new()))),
+            AgentCommand::Barrier => Ok(String::new()),
             AgentCommand::Dump => Ok(root.dump()),
             AgentCommand::EndSourceOnly => {
                 if running.end_source_only() {
@@ -195,6 +198,7 @@ async fn serve(
         };
         let _ = reply.send(outcome);
     }
+    drop(inbox);
     info!("stopping");
     notify(&[NotifyState::Stopping]);
     tokio::join!(running.stop(), rpc.stop());

@@ -9,13 +9,15 @@ use crate::net::http::server::{self, Response};
 use crate::net::{Listen, Server};
 use crate::pipeline::system::System;
 
-/// What a signal or the `rpc_endpoint` asks for. The agent runs one command at a time.
+/// What a signal, the `rpc_endpoint` or the control socket asks for. The agent runs one command at a time.
 pub enum AgentCommand {
     Flush,
     Reload,
     Dump,
     EndSourceOnly,
     Stop,
+    /// Does nothing. Its reply shows that the commands before it have finished.
+    Barrier,
 }
 
 pub type Commands = mpsc::Sender<(AgentCommand, oneshot::Sender<Result<String, String>>)>;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Agent, Sink, forward, free_port, tail, wait_until};
+use crate::support::{Agent, Signal, Sink, forward, free_port, tail, wait_until};
 
 /// The events of each reason, as `status` has them.
 fn kept(agent: &Agent) -> Json {
@@ -377,4 +377,26 @@ fn the_damaged_part_of_a_chunk_is_in_the_way_and_an_unfinished_save_is_not() {
     assert!(!agent.command(&["status"]).0);
     assert!(agent.command(&["buffer", "purge", "--all"]).0);
     assert_eq!(kept(&agent), json!({}));
+}
+
+#[test]
+fn a_replay_waits_for_a_reload_that_is_under_way() {
+    let sink = Sink::start();
+    let mut agent = Agent::new(&(tail("format json") + &forward("app", sink.port, "")));
+    agent.write("in.log", "text\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 1}));
+    let slow_parser = r##"format "#{`until [ -e go ]; do sleep 0.01; done`}none""##;
+    agent.configure(&(tail(slow_parser) + &forward("app", sink.port, "")));
+    agent.signal(Signal::HUP);
+    let replay = agent.program(&["buffer", "replay"]).stdout(Stdio::piped()).spawn().unwrap();
+    // An accepted connection has the name of its listener.
+    let name = format!("@tailfwd/control/{}/", agent.pid());
+    wait_until("the replay has connected", || {
+        String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).matches(&name).count() > 1
+    });
+    agent.write("go", "");
+    let output = replay.wait_with_output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(records(&sink, 1), [json!({"message": "text"})]);
 }

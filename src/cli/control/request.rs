@@ -28,6 +28,18 @@ pub enum Request {
     Purge(Selection),
 }
 
+impl Request {
+    /// These use the running pipeline, which must be that of the newest configuration.
+    pub fn waits_for_reload(&self) -> bool {
+        match self {
+            Self::ChunkFolders | Self::DeadLetters | Self::CollectDeadLetters | Self::Replay(_) | Self::Purge(_) => {
+                true
+            }
+            Self::Status | Self::Tap(_) | Self::Since { .. } | Self::CountReplayed(_) => false,
+        }
+    }
+}
+
 pub fn config_key(config: &Path) -> String {
     path_key(&config.canonicalize().unwrap_or(config.into()))
 }

@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::request::{PREFIX, Request, config_key, path_key};
 use super::status::{Status, Summary};
 use super::tap;
+use crate::cli::rpc::{AgentCommand, Commands};
 use crate::metrics::MeterRegistry;
 use crate::metrics::report::MemoryTotal;
 use crate::net::within;
@@ -25,11 +26,15 @@ use crate::pipeline::watch::Watchers;
 
 const MAX_REQUEST: u64 = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// The time that the runtime gets to pass a caught signal on to the agent's loop.
+const SIGNAL_DELAY: Duration = Duration::from_millis(10);
 
 struct Agent {
     config: String,
     started: Instant,
     handles: Handles,
+    commands: Commands,
 }
 
 /// What the socket uses of a pipeline. All of it outlives a reload.
@@ -52,8 +57,8 @@ impl Handles {
 }
 
 /// Serves until the runtime ends. If it cannot listen, the agent runs without the socket.
-pub fn listen(config: &Path, handles: Handles) {
-    let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), handles });
+pub fn listen(config: &Path, handles: Handles, commands: Commands) {
+    let agent = Arc::new(Agent { config: config.display().to_string(), started: Instant::now(), handles, commands });
     // The random part keeps another process from taking the name first, and separates containers that share a network
     // namespace and have the same process id.
     let random = fastrand::u32(..);
@@ -86,7 +91,12 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
     let mut line = String::new();
     within(TIMEOUT, "no request arrived", BufReader::new((&mut client).take(MAX_REQUEST)).read_line(&mut line)).await?;
     let Handles { meters, watchers, replayer, history } = &agent.handles;
-    match serde_json::from_str(&line)? {
+    let request: Request = serde_json::from_str(&line)?;
+    if request.waits_for_reload() && tokio::time::timeout(RELOAD_TIMEOUT, reloaded(&agent.commands)).await.is_err() {
+        let error = format!("the agent is still reloading after {RELOAD_TIMEOUT:?}; run the command again");
+        return respond(&mut client, &Err::<(), _>(error)).await;
+    }
+    match request {
         Request::Tap(selection) => tap::serve(client, &selection, watchers).await,
         Request::Since { seconds } => respond(&mut client, &Summary::gather(seconds, history, meters).await).await,
         Request::ChunkFolders => respond(&mut client, &replayer.folders()).await,
@@ -111,6 +121,19 @@ async fn answer(mut client: UnixStream, agent: Arc<Agent>) -> io::Result<()> {
             respond(&mut client, &status).await
         }
     }
+}
+
+/// Returns once the reloads that were asked for before the call are over, or the agent is stopping.
+async fn reloaded(commands: &Commands) {
+    let barrier = || async {
+        let (reply, replied) = oneshot::channel();
+        let _ = commands.send((AgentCommand::Barrier, reply)).await;
+        let _ = replied.await;
+    };
+    // A signal that was sent just before may reach the loop only after the first barrier.
+    barrier().await;
+    tokio::time::sleep(SIGNAL_DELAY).await;
+    barrier().await;
 }
 
 async fn respond(client: &mut UnixStream, response: &impl Serialize) -> io::Result<()> {

@@ -66,6 +66,12 @@ impl ConfigFlags {
         Self { config: path.into(), plugins: plugins.clone(), ..Self::default() }
     }
 
+    /// For a comparison: the Fluentd of `--against` also runs the Ruby plugins, unless another is named for them.
+    pub fn against(&self, fluentd: Option<&str>) -> Result<Self, &'static str> {
+        let mut flags = self.clone();
+        flags.plugins.set_default_fluentd(fluentd).map(|()| flags)
+    }
+
     /// The built-in plugins, the binary's own, and those in the plugin folders.
     pub fn registry(&self) -> Registry {
         let mut registry = builtin::registry();

@@ -52,6 +52,14 @@ impl PluginFlags {
         Some(Launch { program, arguments, ..Launch::default() })
     }
 
+    /// Uses `command` unless `--fluentd` or its variable is set.
+    pub fn set_default_fluentd(&mut self, command: Option<&str>) -> Result<(), &'static str> {
+        if self.fluentd.is_none() {
+            self.fluentd = command.map(words).transpose()?;
+        }
+        Ok(())
+    }
+
     /// The value of `--fluentd`, if it is given.
     pub fn command(&self) -> Result<Option<String>, shlex::QuoteError> {
         self.fluentd.as_ref().map(|Words(words)| shlex::try_join(words.iter().map(String::as_str))).transpose()

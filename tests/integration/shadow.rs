@@ -96,3 +96,16 @@ fn the_agents_have_a_low_priority_and_do_not_outlive_a_kill() {
     wait_until("the program has ended", || stat().split(' ').nth(2).is_none_or(|state| state == "Z"));
     wait_until("the scratch folder is gone", || fs::read_dir(host.path("tmp")).unwrap().count() == 0);
 }
+
+#[test]
+fn the_fluentd_to_compare_with_runs_the_ruby_plugins_unless_another_is_named() {
+    for command in [&["shadow"][..], &["try", "in.log"]] {
+        for (flags, expected) in [(&[][..], "against\n"), (&["--fluentd", "sh fluentd named"], "named\n")] {
+            let host = Agent::new(&(tail("format none") + "<match app>\n@type of_a_gem\n</match>"));
+            host.write("fluentd", "echo $1 >started");
+            let mut program = host.program(&[command, &["--against", "sh fluentd against"], flags].concat());
+            let output = program.env_remove(crate::support::FLUENTD).output().unwrap();
+            assert_eq!(text(&host, "started"), expected, "{output:?}");
+        }
+    }
+}

@@ -63,9 +63,10 @@ pub struct Try {
 
 impl Try {
     pub fn run(&self) -> Result<(), Failure> {
-        let root = self.source.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
+        let flags = self.source.against(self.against.as_deref())?;
+        let root = flags.load(&mut config::run_command).map_err(|error| refusal(vec![error]))?;
         let clock = if self.expect.is_some() { Clock::Fixed(results::FIXED_TIME) } else { Clock::System };
-        let mut pipeline = self.build(&root, clock).map_err(refusal)?;
+        let mut pipeline = Self::build(&flags, &root, clock).map_err(refusal)?;
         pipeline.warnings.iter().for_each(|warning| say(&format!("warning: {}", warning.one_line())));
         let in_ruby = RubyUse::all(&root, &pipeline.plugins).into_iter();
         let unstarted: HashSet<String> =
@@ -127,7 +128,7 @@ impl Try {
             let mut sources = parents.flat_map(|parent| parent.children_named("source"));
             let source =
                 sources.find(|source| source.place.to_string() == about.place).ok_or("the source is gone")?.raw;
-            return shadow::compare_sample(&root, &self.source, fluentd, Sample { source, tag: &tag, lines: &sample });
+            return shadow::compare_sample(&root, &flags, fluentd, Sample { source, tag: &tag, lines: &sample });
         }
         let entered = meter.enter();
         reader.run(&sample, tag.into(), clock, &mut |line| {
@@ -151,11 +152,11 @@ impl Try {
         }
     }
 
-    fn build(&self, root: &config::Section, clock: Clock) -> Result<Pipeline, Vec<config::Error>> {
+    fn build(flags: &ConfigFlags, root: &config::Section, clock: Clock) -> Result<Pipeline, Vec<config::Error>> {
         let handover = Handover::default();
         handover.share("", || Arc::new(clock));
-        let plugins = (self.source.registry(), self.source.fluentd());
-        Pipeline::build(root, &self.source.config, plugins, Purpose::Preview, handover)
+        let plugins = (flags.registry(), flags.fluentd());
+        Pipeline::build(root, &flags.config, plugins, Purpose::Preview, handover)
     }
 
     fn choose(&self, mut candidates: Vec<Candidate>) -> Result<Candidate, Failure> {

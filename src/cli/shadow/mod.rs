@@ -79,11 +79,12 @@ impl Shadow {
     }
 
     fn compare(&self) -> Result<Report, Failure> {
-        let root = self.source.load(&mut config::run_command).map_err(|error| refused(vec![error]))?;
+        let source = self.source.against(self.against.as_deref())?;
+        let root = source.load(&mut config::run_command).map_err(|error| refused(vec![error]))?;
         // The private agents have no real outputs, so they could agree on a configuration that tailfwd cannot run.
-        drop(self.source.build(&root, Purpose::Preview).map_err(refused)?);
-        let registry = self.source.registry();
-        let commands = Commands::new(self.against.as_deref(), &self.source.plugins, registry.script_folders())?;
+        drop(source.build(&root, Purpose::Preview).map_err(refused)?);
+        let registry = source.registry();
+        let commands = Commands::new(self.against.as_deref(), &source.plugins, registry.script_folders())?;
         let plan = Plan::new(&root, registry.script_folders(), Scope::Logs { allowed: &self.allow });
         session::run(plan, &commands, self.duration.map(|duration| duration.0))
     }

@@ -24,7 +24,7 @@ use crate::builtin::output::stdout::OriginalStdout;
 use crate::config::{self, Section};
 use crate::event::Block;
 use crate::pipeline::system::System;
-use crate::pipeline::{Pipeline, Running};
+use crate::pipeline::{Pipeline, Running, wait_for_previous_agent};
 use crate::plugin::{Handover, Purpose};
 use crate::runtime::fluentd::{Evaluator, Launch};
 
@@ -69,6 +69,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
         account.switch_to()?;
+        wait_for_previous_agent(&root, &system, &flags.source.config);
         let pipeline = build(flags, &root, &system, handover).map_err(refusal)?;
         let needs_stdout = pipeline.plugins.values().any(|plugin| plugin.description.writes_to_stdout);
         if flags.daemon.is_some() && log_file.is_none() && needs_stdout {

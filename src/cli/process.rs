@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -130,11 +131,17 @@ impl PidFile {
     pub fn write(path: &Path) -> Result<Self, Failure> {
         let write = || {
             disk::create_folder(disk::folder_of(path), Modes::default().folder)?;
-            let mut file = disk::open(path, Access::Create(Modes::default().file))?;
-            file.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => io::Error::other("the agent that it names is still running"),
-                TryLockError::Error(error) => error,
-            })?;
+            let try_lock = || {
+                let file = disk::open(path, Access::Create(Modes::default().file))?;
+                match file.try_lock() {
+                    // An agent that stops deletes the file before it releases the lock.
+                    Ok(()) => Ok((file.metadata()?.nlink() > 0).then_some(file)),
+                    Err(TryLockError::WouldBlock) => Ok(None),
+                    Err(TryLockError::Error(error)) => Err(error),
+                }
+            };
+            let mut file = disk::wait_for_lock(path, try_lock)?
+                .ok_or_else(|| io::Error::other("the agent that it names is still running"))?;
             file.set_len(0)?;
             writeln!(file, "{}", std::process::id()).map(|()| Self(path.into(), file))
         };

@@ -2,6 +2,7 @@
 
 mod file_system;
 mod host;
+mod lock;
 mod real;
 #[cfg(test)]
 mod simulated;
@@ -12,6 +13,7 @@ pub use host::{
     append, bind_socket, create_folder, create_link, list, make_private, open, open_stream, read, read_to_string,
     remove, remove_folder, rename, resolve, set_owner, write,
 };
+pub use lock::wait_for_lock;
 pub use real::RealDisk;
 #[cfg(test)]
 pub use simulated::SimulatedDisk;

@@ -46,6 +46,7 @@ use router::Router;
 pub use running::Running;
 use source::{Source, catch_panic};
 use takeover::Takeover;
+pub use takeover::wait_for_previous_agent;
 use watch::Watchers;
 
 /// All plugins of a configuration, built and connected, with nothing opened.

@@ -13,10 +13,12 @@ use parking_lot::Mutex;
 
 use super::manifest::{self, Manifest, OutputRecord, SectionRecord, canonical};
 use super::state_folder::StateFolder;
-use crate::disk::{self, Access, Disk, File};
+use super::system::System;
+use crate::config::Section;
+use crate::disk::{self, Access, Disk, File, RealDisk};
 use crate::metrics::{Count, Meter, warn_throttled};
 use crate::pipeline::buffer::{Found, Layout, OUTPUT_REMOVED};
-use crate::plugin::{Chunking, Handover, SNAPSHOT_EXTENSION};
+use crate::plugin::{Chunking, Handover, Purpose, SNAPSHOT_EXTENSION};
 
 /// The running configuration's manifest, which may not have been saved yet.
 #[derive(Default)]
@@ -49,6 +51,15 @@ pub struct TakeoverPlan {
     used: Vec<Layout>,
     /// Each with the identity of its output.
     gone: Vec<(Layout, String)>,
+}
+
+/// Waits briefly until no agent runs with the configuration's state folder. One that is exiting also has the pos files
+/// and ports, and may still change what a pipeline reads when it is built. Blocks.
+pub fn wait_for_previous_agent(root: &Section, system: &System, config_path: &Path) {
+    let state = StateFolder::locate(root, system, config_path, Arc::new(RealDisk), Purpose::Run);
+    let path = state.environment.state_folder.join("lock");
+    // The start deals with a lock that stays taken, or cannot be opened.
+    let _ = disk::wait_for_lock(&path, || Ok(RealDisk.open(&path, Access::Read)?.try_lock()?.then_some(())));
 }
 
 impl Takeover {

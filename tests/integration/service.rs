@@ -214,3 +214,24 @@ fn once_fails_on_a_file_that_it_cannot_unpack() {
         assert!(!succeeded && printed.split_once("but:").unwrap().1.contains(cause), "{printed}");
     }
 }
+
+#[test]
+fn a_start_waits_for_an_agent_that_is_being_killed() {
+    let port = free_port();
+    let listener = format!("<source>\n@type forward\nbind 127.0.0.1\nport {port}\n</source>\n");
+    let agent = Agent::new(&(tail("format none") + &listener + STDOUT));
+    let text = |name: &str| String::from_utf8(agent.read(name)).unwrap();
+    let daemon = |name: &str| Daemon(Pid::from_raw(text(name).trim().parse().unwrap()).unwrap());
+    assert!(agent.command(&["-d", "a.pid", "-o", "first.log"]).0);
+    let mut running = daemon("a.pid");
+    // With another pid file, the lock that it waits for is the state folder's.
+    for (pid_file, log) in [("a.pid", "second.log"), ("b.pid", "third.log")] {
+        let mut start = agent.program(&["-d", pid_file, "-o", log]).spawn().unwrap();
+        wait_until("the new agent waits", || text(log).contains("waiting for another process"));
+        kill_process(running.0, Signal::KILL).unwrap();
+        assert!(start.wait().unwrap().success(), "{}", text(log));
+        running = daemon(pid_file);
+        assert!(!text(log).contains("another agent"), "{}", text(log));
+    }
+    kill_process(running.0, Signal::KILL).unwrap();
+}

@@ -16,6 +16,7 @@ pub fn tests() -> Tests {
         differences_from_a_real_fluentd_are_named,
         improvements_on_a_real_fluentd_are_named_and_pass,
         a_sample_is_compared_with_a_real_fluentd_up_to_its_last_record,
+        colour_codes_and_tailed_text_are_equal_in_json_and_msgpack,
         lines_that_fluentd_loses_to_copytruncate_are_an_improvement,
         a_syslog_sample_is_compared_with_its_priorities,
         a_ruby_filter_runs_in_both_agents_only_if_it_is_allowed,
@@ -106,6 +107,16 @@ fn a_sample_is_compared_with_a_real_fluentd_up_to_its_last_record() {
     write_lines(&host, 0);
     let (is_same, printed) = host.command(&["try", "logs/app.log", "--against", &fluentd.command]);
     assert!(is_same && printed.contains(&format!("\n{LINES} events are the same")), "{printed}");
+}
+
+fn colour_codes_and_tailed_text_are_equal_in_json_and_msgpack() {
+    let fluentd = Fluentd::from_env().unwrap();
+    let stores = ["json", "out_file", "msgpack"]
+        .map(|format| format!("<store>\n@type file\npath {format}\nformat {format}\n</store>\n"));
+    let host = Agent::new(&format!("{}<match app>\n@type copy\n{}</match>", tail("format none"), stores.concat()));
+    host.write("in.log", "\x1b[31mred, and long enough for another string header\x1b[0m\n");
+    let (is_same, printed) = host.command(&["try", "in.log", "--against", &fluentd.command]);
+    assert!(is_same && printed.contains("\n3 events are the same"), "{printed}");
 }
 
 fn a_ruby_filter_runs_in_both_agents_only_if_it_is_allowed() {

@@ -4,13 +4,14 @@
 //!   `positions` says where in each log both agents start.
 //! - `processes` starts the agents, and `usage` measures them. Inside them, `private_agent` and `capture`, or
 //!   the Ruby in `script`, report each event in the `protocol`.
-//! - `session` reads those reports, and `window` matches them. `partners` pairs the rest, and `difference` and
-//!   `improvements` say how two events differ.
+//! - `session` reads those reports, and `window` matches them after `normalize`. `partners` pairs the rest, and
+//!   `difference` and `improvements` say how two events differ.
 //! - `report` counts the outcomes and gives the verdict, and `printing` shows it.
 
 mod capture;
 mod difference;
 mod improvements;
+mod normalize;
 mod partners;
 mod plan;
 mod plugin_types;

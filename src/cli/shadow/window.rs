@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::difference::{self, Comparer, Difference};
+use super::normalize::normalize;
 use super::partners::PartnerIndex;
 use super::protocol::{Captured, Side};
 use crate::event::Record;
@@ -95,7 +96,11 @@ impl<'a> Window<'a> {
     }
 
     /// Returns the outcome if the other agent has given an event with the same tag, time and record.
-    pub fn add(&mut self, side: Side, event: Captured, now: Duration) -> Option<Outcome> {
+    pub fn add(&mut self, side: Side, mut event: Captured, now: Duration) -> Option<Outcome> {
+        let format = self.comparer.outputs.get(event.output).and_then(|output| output.format.as_deref());
+        if let Some((format, text)) = format.zip(event.text.as_mut()) {
+            normalize(format, text);
+        }
         let hash = difference::event_hash(&event);
         let text_hash = difference::text_hash(&event);
         let other = &mut self.backlogs[side.other() as usize];

@@ -18,9 +18,10 @@ use super::metered::{MeteredService, Rejects, SentBy};
 use super::outline::ERROR;
 use super::router::{Gates, Router, Workers};
 use super::source_only::SourceOnly;
-use super::source_routes::SourceRoutes;
+use super::source_routes::{ShownAs, SourceRoutes};
 use super::system::{Level, System};
 use super::takeover::Takeover;
+use super::watch::Step;
 use super::watch::Watchers;
 use crate::config::{Error, Param, Place, Section, SectionReader};
 use crate::metrics::report::{About, Category};
@@ -204,11 +205,12 @@ impl Scope<'_> {
         self.buffer_section.take().map_or_else(|| BufferSection::read(output), Ok)
     }
 
-    /// The emitter that the plugin gets for `target`. Dead letters are not counted as events that a source has read.
-    fn emitter_to(&self, target: Emitter, is_dead_letter: bool) -> Emitter {
+    /// The emitter that the plugin gets for `target`. Dead letters have no `step`, and are not counted as events that a
+    /// source has read.
+    fn emitter_to(&self, target: Emitter, step: Option<ShownAs>) -> Emitter {
         let target = Arc::new(SentBy(self.meter(), target));
         match &self.source_routes {
-            Some(routes) => routes.add(target, self.meter(), (!is_dead_letter).then(|| self.builder.watchers.clone())),
+            Some(routes) => routes.add(target, self.meter(), step.map(|step| (self.builder.watchers.clone(), step))),
             None => target,
         }
     }
@@ -220,7 +222,7 @@ impl Scope<'_> {
             Some(router) => Arc::new(Rejects(router)),
             None => self.builder.dead_letters.rejects(NO_ERROR_LABEL, point),
         };
-        self.emitter_to(target, false)
+        self.emitter_to(target, Some(|entries| Step::SourceRejected(entries)))
     }
 
     fn label_router(&self, label: &str) -> Option<Emitter> {
@@ -272,7 +274,7 @@ impl Host for Scope<'_> {
             router = source_only.in_front_of(router, name, self.workers);
         }
         self.has_emitter.set(self.has_emitter.get() || label != Some(ERROR));
-        Some(self.emitter_to(router, false))
+        Some(self.emitter_to(router, Some(|entries| Step::Read(entries))))
     }
 
     fn rejects(&self) -> Emitter {
@@ -292,7 +294,7 @@ impl Host for Scope<'_> {
             Category::Output => Some(ReplayPoint::Output(identity)),
             Category::Filter | Category::Internal => None,
         };
-        self.emitter_to(self.builder.dead_letters.emitter(reason, point), true)
+        self.emitter_to(self.builder.dead_letters.emitter(reason, point), None)
     }
 
     fn handover(&self) -> &Handover {

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
 
 use super::watch::{Step, Watchers};
-use crate::event::{Batch, Tag};
+use crate::event::{Batch, Entries, Tag};
 use crate::metrics::{Count, Meter};
 use crate::plugin::{Emitter, Gate, Pressure, RouteProbe, Sink};
 
@@ -30,10 +30,18 @@ struct Queue {
     wakers: Vec<Waker>,
 }
 
+/// The step as which the watchers see an emitter's batches.
+pub type ShownAs = for<'a> fn(&'a Entries) -> Step<'a>;
+
 impl SourceRoutes {
     /// Returns an emitter that leads to `target` until the next reload. An emitter of events has `watchers`, and counts
     /// its batches as read. An emitter of dead letters has none, because the source counts dead letters itself.
-    pub fn add(self: &Arc<Self>, target: Emitter, meter: Arc<Meter>, watchers: Option<Arc<Watchers>>) -> Emitter {
+    pub fn add(
+        self: &Arc<Self>,
+        target: Emitter,
+        meter: Arc<Meter>,
+        watchers: Option<(Arc<Watchers>, ShownAs)>,
+    ) -> Emitter {
         let emitters = &mut self.0.write().emitters;
         emitters.push(target);
         Arc::new(SourceEmitter { routes: self.clone(), index: emitters.len() - 1, meter, watchers })
@@ -78,16 +86,16 @@ struct SourceEmitter {
     routes: Arc<SourceRoutes>,
     index: usize,
     meter: Arc<Meter>,
-    watchers: Option<Arc<Watchers>>,
+    watchers: Option<(Arc<Watchers>, ShownAs)>,
 }
 
 impl Sink for SourceEmitter {
     fn take(&self, batch: Batch, pressure: &mut Pressure) {
         let _entered = self.meter.enter();
-        if let Some(watchers) = &self.watchers {
+        if let Some((watchers, step)) = &self.watchers {
             self.meter.add(Count::Received, batch.entries.count());
             self.meter.add(Count::Bytes, batch.entries.bytes().len());
-            watchers.show(&self.meter, &batch.tag, Step::Read(&batch.entries));
+            watchers.show(&self.meter, &batch.tag, step(&batch.entries));
         }
         // Batches lock in their order. Otherwise one could hold the lock and wait for an earlier one that a reload blocks.
         match &*pressure.route.in_order(|| self.routes.0.read()) {

@@ -13,6 +13,8 @@ use crate::metrics::dead_letters::DeadLetterReason;
 pub enum Step<'a> {
     /// A source emits these events.
     Read(&'a Entries),
+    /// A source sends these to `@ERROR`, such as the lines on which its parser has failed.
+    SourceRejected(&'a Entries),
     /// A filter passes them on.
     Filtered(&'a Entries),
     /// An output takes them. `is_last_match` is false for a `<store>`, and for a `<match>` that only passes them on.

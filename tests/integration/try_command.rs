@@ -169,3 +169,18 @@ fn a_syslog_message_gets_the_tag_of_its_priority_and_a_line_from_a_file_the_defa
     let (has_succeeded, text) = agent.command(&["try", "sample"]);
     assert!(has_succeeded && text.contains(" s.user.info {") && text.contains(" s.user.notice {"), "{text}");
 }
+
+#[test]
+fn a_line_that_a_failing_parser_sends_to_the_error_label_has_not_parsed() {
+    let agent = with_sample(
+        &format!("{}{NULL}<label @ERROR>\n<match **>\n@type null\n</match>\n</label>", tail("format broken")),
+        "a\n",
+    );
+    agent.write("plugin/parser_broken.lua", "function parse() error('a mistake') end");
+    assert_try(
+        &agent,
+        "",
+        false,
+        &["parsed              0 events\nnot parsed          1\n", "  rejected: ", "no line parsed"],
+    );
+}

@@ -71,7 +71,7 @@ struct Viewer {
 impl Watcher for Viewer {
     fn see(&self, _: &Meter, tag: &str, step: Step<'_>) {
         let entries = match step {
-            Step::Read(entries) if self.is_unfiltered => entries,
+            Step::Read(entries) | Step::SourceRejected(entries) if self.is_unfiltered => entries,
             Step::Unmatched(entries) if !self.is_unfiltered => entries,
             Step::Taken { entries, is_last_match: true } if !self.is_unfiltered => entries,
             _ => return,

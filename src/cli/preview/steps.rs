@@ -56,6 +56,7 @@ impl Watcher for StepPrinter {
         };
         match step {
             Step::Read(entries) => each_event("  event: ", entries.bytes()),
+            Step::SourceRejected(entries) => each_event("  rejected: ", entries.bytes()),
             Step::Filtered(entries) if entries.is_empty() => say(&format!("  {} passes nothing on", about.title())),
             Step::Filtered(entries) => {
                 say(&format!("  {} passes on", about.title()));

@@ -263,3 +263,18 @@ fn the_report_on_td_agent_2_names_time_as_integer() {
     assert!(Command::new("chmod").arg("+x").arg(host.0.path("fluentd")).status().unwrap().success());
     host.expect("", true, "`time_as_integer true`");
 }
+
+#[test]
+fn a_host_without_systemd_is_pointed_to_the_manual_steps() {
+    let host = Host::new("");
+    let printed = || {
+        let output = host.command(TAILFWD, "migrate").env("PATH", host.0.dir()).output().unwrap();
+        assert!(!output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(printed().contains("Switching without systemd"));
+    std::os::unix::fs::symlink("/bin/false", host.0.path("systemctl")).unwrap();
+    assert!(printed().contains("not running on this host; to switch by hand"));
+    host.0.write("run/systemd/system/a.service", "");
+    assert!(printed().contains("`systemctl show fluentd.service` failed"));
+}

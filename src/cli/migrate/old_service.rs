@@ -48,7 +48,7 @@ impl OldService {
         let mut found = Vec::new();
         for name in name.as_ref().map_or(&UNITS[..], std::slice::from_ref) {
             let unit = Unit((*name).into());
-            let properties = Unit((*name).into()).show()?;
+            let properties = unit.show().map_err(explain_missing_systemd)?;
             if properties.get("LoadState") == Some("loaded") {
                 found.push((unit.is_running()?, unit.is_enabled()?, properties));
             }
@@ -182,6 +182,16 @@ impl OldService {
             self.settings.join("\n")
         )
     }
+}
+
+fn explain_missing_systemd(failure: Failure) -> Failure {
+    // This folder exists only while systemd is the service manager, as sd_booted(3) says.
+    if super::paths::in_root("run/systemd/system").is_dir() {
+        return failure;
+    }
+    "`migrate` needs systemd, which is not running on this host; to switch by hand, see \
+     \"Switching without systemd\" in docs/migrating.md"
+        .into()
 }
 
 /// The `chosen_config` with which a drop-in was written.

@@ -400,3 +400,16 @@ fn a_replay_waits_for_a_reload_that_is_under_way() {
     assert!(output.status.success(), "{output:?}");
     assert_eq!(records(&sink, 1), [json!({"message": "text"})]);
 }
+
+#[test]
+fn chunks_are_listed_beside_an_agent_whose_configuration_does_not_load_here() {
+    let mut agent = Agent::new(&tail("format json"));
+    agent.write("in.log", "stray\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 1}));
+    agent.configure("<source>");
+    agent.signal(Signal::USR1);
+    wait_until("the line is printed", || agent.command(&["buffer", "cat"]).1.contains("stray"));
+    let (has_succeeded, text) = agent.command(&["buffer", "ls"]);
+    assert!(has_succeeded, "{text}");
+}

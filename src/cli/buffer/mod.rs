@@ -57,11 +57,11 @@ impl Command {
         match self {
             Self::DeadLetters { source, json } => dead_letters::list(source, *json, &mut out)?,
             Self::Ls { chunks, json } => {
-                let (files, outputs) = chunks.find(chunks.source.pipeline()?.as_ref())?;
+                let (files, outputs) = chunks.find_to_read()?;
                 print::list(&files, &outputs, *json, &mut out)?;
             }
             Self::Cat { chunks, raw } => {
-                print::print_all(&chunks.find(chunks.source.pipeline()?.as_ref())?.0, *raw, &mut out)?;
+                print::print_all(&chunks.find_to_read()?.0, *raw, &mut out)?;
             }
             Self::Replay(replay) => replay.run()?,
             Self::Purge { source, .. } => dead_letters::purge(source)?,

@@ -95,9 +95,21 @@ pub struct ChunkSelection {
 impl ChunkSelection {
     /// Also returns the names of the outputs, as far as they are known.
     pub fn find(&self, pipeline: Option<&Pipeline>) -> Result<(Vec<ChunkFile>, OutputNames), Failure> {
+        self.find_in((self.paths.is_empty() || pipeline.is_some()).then(|| self.source.folders(pipeline)).transpose()?)
+    }
+
+    /// As `find`. The configuration is loaded only if its agent does not answer, since it may need the agent's
+    /// environment.
+    pub fn find_to_read(&self) -> Result<(Vec<ChunkFile>, OutputNames), Failure> {
+        match self.source.config.as_ref().and_then(|_| self.source.agent().ask_for(&Request::ChunkFolders).ok()) {
+            Some(folders) => self.find_in(Some(folders)),
+            None => self.find(self.source.pipeline()?.as_ref()),
+        }
+    }
+
+    fn find_in(&self, folders: Option<ChunkFolders>) -> Result<(Vec<ChunkFile>, OutputNames), Failure> {
         let mut files = Vec::new();
         let mut paths = self.paths.clone();
-        let folders = (paths.is_empty() || pipeline.is_some()).then(|| self.source.folders(pipeline)).transpose()?;
         if let Some(folders) = folders.as_ref().filter(|_| paths.is_empty()) {
             files.extend(folders.layouts.iter().flat_map(|layout| layout.chunk_files()));
             paths.extend(folders.parts(&["spill", "aside", "rejected"]).into_iter().filter(|folder| folder.exists()));

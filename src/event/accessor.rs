@@ -63,7 +63,10 @@ impl Accessor {
 
     #[inline]
     pub fn get<'a>(&self, record: Record<'a>) -> Option<Raw<'a>> {
-        self.steps.iter().try_fold(record.raw(), |inside, step| step.take(inside))
+        match &self.steps[..] {
+            [PathStep::Key(name)] => record.get(name.as_bytes()),
+            steps => steps.iter().try_fold(record.raw(), |inside, step| step.take(inside)),
+        }
     }
 
     /// Whether the path leads into a value that is not a container, where Ruby's `dig` fails instead of giving nil.

@@ -207,11 +207,15 @@ impl<'a> Events<'a> {
 impl<'a> Iterator for Events<'a> {
     type Item = Event<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Event<'a>> {
+        #[inline(never)]
+        fn measure(bytes: &[u8]) -> Option<(EventTime, std::ops::Range<usize>)> {
+            decode::entry(bytes).ok()
+        }
         let (time, record) = match self.lengths.split_off_first() {
             Some(&length) => decode::entry_start(self.bytes).ok().map(|(time, start)| (time, start..length))?,
-            None => decode::entry(self.bytes).ok()?,
+            None => measure(self.bytes)?,
         };
         let bytes = self.bytes.split_off(..record.end)?;
         Some(Event { time, record: Record::new(&bytes[record]), bytes })

@@ -22,13 +22,16 @@ pub fn entry_start(bytes: &[u8]) -> Result<(EventTime, usize), Malformed> {
             (EventTime::new(u32::from_be_bytes([a, b, c, d]).into(), u32::from_be_bytes([e, f, g, h])), 11)
         }
         [0x92, 0xce, a, b, c, d, ..] => (EventTime::new(u32::from_be_bytes([a, b, c, d]).into(), 0), 6),
-        [0x92, ref rest @ ..] => {
-            let time = &rest[..value_length(rest)?];
-            (EventTime::from_value(Raw::new(time).value()).ok_or(Malformed::NotAnEntry)?, 1 + time.len())
-        }
+        [0x92, ref rest @ ..] => any_time(rest)?,
         [] => return Err(Malformed::Incomplete),
         _ => return Err(Malformed::NotAnEntry),
     })
+}
+
+#[inline(never)]
+fn any_time(after_marker: &[u8]) -> Result<(EventTime, usize), Malformed> {
+    let time = &after_marker[..value_length(after_marker)?];
+    Ok((EventTime::from_value(Raw::new(time).value()).ok_or(Malformed::NotAnEntry)?, 1 + time.len()))
 }
 
 /// The valid entries at the start of some bytes.

@@ -22,16 +22,28 @@ pub fn int(out: &mut Vec<u8>, value: i64) {
     }
 }
 
-/// The sizes of a log's numbers are hard to predict, so the width is computed and not branched on.
 #[inline]
 pub fn uint(out: &mut Vec<u8>, value: u64) {
-    let Ok(value) = u32::try_from(value) else { return drop(rmp::encode::write_uint(out, value)) };
+    let (bytes, length) = uint_bytes(value);
+    let end = out.len() + length;
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
+}
+
+/// A number's encoding with padding after it, and its length. The sizes of a log's numbers are hard to predict, so the
+/// width is computed and not branched on.
+#[inline(always)]
+pub fn uint_bytes(value: u64) -> ([u8; 9], usize) {
+    let mut bytes = [0xcf; 9];
+    if value > u32::MAX.into() {
+        bytes[1..].copy_from_slice(&value.to_be_bytes());
+        return (bytes, 9);
+    }
     let class = u32::from(value > 0x7f) + u32::from(value > 0xff) + u32::from(value > 0xffff);
     let width = (1 << class) >> 1;
-    let start = out.len();
     let marker = if class == 0 { 0 } else { 0xcb + u64::from(class) };
-    out.extend_from_slice(&((marker << (8 * width) | u64::from(value)) << (56 - 8 * width)).to_be_bytes());
-    out.truncate(start + 1 + width);
+    bytes[..8].copy_from_slice(&((marker << (8 * width) | value) << (56 - 8 * width)).to_be_bytes());
+    (bytes, 1 + width)
 }
 
 /// Returns `None` beyond 64 bits, for which msgpack has no integer.
@@ -56,24 +68,27 @@ pub fn str(out: &mut Vec<u8>, value: &str) {
 }
 
 /// UTF-8 becomes a `str`, and anything else a `bin` of the same bytes.
-#[inline]
+#[inline(always)]
 pub fn text(out: &mut Vec<u8>, value: Text<'_>) {
     let length = value.bytes().len();
     match (value.is_utf8(), length) {
         (true, 0..32) => out.push(0xa0 | length as u8),
         (true, 32..256) => out.extend_from_slice(&[0xd9, length as u8]),
-        (true, _) => drop(rmp::encode::write_str_len(out, length as u32)),
-        (false, _) => drop(rmp::encode::write_bin_len(out, length as u32)),
+        (is_utf8, _) => text_header(out, is_utf8, length),
     }
     out.extend_from_slice(value.bytes());
+}
+
+#[inline(never)]
+fn text_header(out: &mut Vec<u8>, is_utf8: bool, length: usize) {
+    let length = length as u32;
+    let _ = if is_utf8 { rmp::encode::write_str_len(out, length) } else { rmp::encode::write_bin_len(out, length) };
 }
 
 /// Appends `prefix` and `rest` as one string.
 #[inline]
 pub fn joined_text(out: &mut Vec<u8>, prefix: &str, rest: Text<'_>) {
-    let length = (prefix.len() + rest.bytes().len()) as u32;
-    let _ =
-        if rest.is_utf8() { rmp::encode::write_str_len(out, length) } else { rmp::encode::write_bin_len(out, length) };
+    text_header(out, rest.is_utf8(), prefix.len() + rest.bytes().len());
     out.extend_from_slice(prefix.as_bytes());
     out.extend_from_slice(rest.bytes());
 }

@@ -51,7 +51,7 @@ pub(crate) use number::Number;
 pub(crate) use retagged::{MAX_TAG_BYTES, Retagged, TAG_TOO_LONG, TagCache};
 pub(crate) use short::ShortRecord;
 pub(crate) use text::repair_utf8;
-pub(crate) use value::position;
+pub(crate) use value::{position, same_bytes};
 pub(crate) use waker::thread_waker;
 
 /// How deep arrays and maps may nest in a record. Every input and parser enforces this, so other code may recurse.

@@ -4,7 +4,7 @@
 
 use wide::u8x16;
 
-const LANES: usize = 16;
+pub const LANES: usize = 16;
 
 #[inline(always)]
 pub fn byte(block: u8x16, wanted: u8) -> u8x16 {
@@ -44,6 +44,73 @@ pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize
     at + rest.min(found.trailing_zeros() as usize)
 }
 
+/// Like `find` for one byte. A search that is not over after a few blocks goes on with wider ones.
+#[inline(always)]
+pub fn find_byte(bytes: &[u8], at: usize, wanted: u8) -> usize {
+    let near = bytes.len().min(at + 4 * LANES);
+    match find(&bytes[..near], at, |block| byte(block, wanted)) {
+        end if end < near || near == bytes.len() => end,
+        _ => memchr::memchr(wanted, &bytes[near..]).map_or(bytes.len(), |found| near + found),
+    }
+}
+
+/// The index after each newline.
+///
+/// The CPU cannot predict where a line ends. So the ends are collected ahead, without a branch on each block.
+pub struct LineEnds<'a> {
+    bytes: &'a [u8],
+    searched: usize,
+    ends: [usize; 2 * LineEnds::BLOCK],
+    pending: std::ops::Range<usize>,
+}
+
+impl<'a> LineEnds<'a> {
+    const BLOCK: usize = 4 * LANES;
+
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, searched: 0, ends: [0; _], pending: 0..0 }
+    }
+
+    #[inline(never)]
+    fn collect(&mut self) {
+        let mut count = 0;
+        let mut at = self.searched;
+        while count < Self::BLOCK && at < self.bytes.len() {
+            let rest = &self.bytes[at..];
+            let mut found = match rest.first_chunk::<{ LineEnds::BLOCK }>() {
+                Some(block) => block.as_chunks().0.iter().rev().fold(0, |found, lanes| {
+                    found << LANES | u64::from(byte(u8x16::from_array(*lanes), b'\n').to_bitmask())
+                }),
+                None => rest.iter().rev().fold(0, |found, &byte| found << 1 | u64::from(byte == b'\n')),
+            };
+            let mut take_first = |found: u64| {
+                self.ends[count % (2 * Self::BLOCK)] = at + 1 + found.trailing_zeros() as usize;
+                count += usize::from(found != 0);
+                found & found.wrapping_sub(1)
+            };
+            found = take_first(found);
+            while found != 0 {
+                found = take_first(found);
+            }
+            at += Self::BLOCK;
+        }
+        self.searched = at;
+        self.pending = 0..count;
+    }
+}
+
+impl Iterator for LineEnds<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        if self.pending.is_empty() {
+            self.collect();
+        }
+        self.pending.next().map(|index| self.ends[index])
+    }
+}
+
 /// Pads fewer than sixteen bytes with zeros. Two loads that overlap are faster than a copy of unknown size.
 #[inline(always)]
 fn padded(bytes: &[u8]) -> [u8; LANES] {
@@ -55,4 +122,24 @@ fn padded(bytes: &[u8]) -> [u8; LANES] {
         bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte)).into()
     };
     bits.to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn newlines_are_found_where_memchr_finds_them() {
+        let mut random = fastrand::Rng::with_seed(28);
+        for _ in 0..2000 {
+            let rarity = 1 << random.u32(..9);
+            let any_byte = |_| if random.u32(..rarity) == 0 { b'\n' } else { 0x8a };
+            let bytes = Vec::from_iter((0..2000).map(any_byte));
+            let bytes = &bytes[random.usize(..=bytes.len())..];
+            assert!(LineEnds::new(bytes).eq(memchr::memchr_iter(b'\n', bytes).map(|at| at + 1)));
+            let at = random.usize(..=bytes.len());
+            let expected = memchr::memchr(b'\n', &bytes[at..]).map_or(bytes.len(), |found| at + found);
+            assert_eq!(find_byte(bytes, at, b'\n'), expected);
+        }
+    }
 }

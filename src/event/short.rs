@@ -37,10 +37,16 @@ impl<'a> ShortRecord<'a> {
     /// Appends a part of a line as a string.
     #[inline(always)]
     pub fn text(&mut self, line: Text<'_>, part: Range<usize>) -> Option<()> {
-        let length = u8::try_from(part.end - part.start).ok().filter(|_| line.stays_utf8(part.clone()))?;
-        *self.room.get_mut(self.length..)?.first_chunk_mut()? =
-            [if length < 32 { 0xa0 | length } else { 0xd9 }, length];
-        self.length += 1 + usize::from(length >= 32);
+        let length = u16::try_from(part.end - part.start).ok().filter(|_| line.stays_utf8(part.clone()))?;
+        let [high, low] = length.to_be_bytes();
+        let header = self.room.get_mut(self.length..)?.first_chunk_mut::<3>()?;
+        if high == 0 {
+            header[..2].copy_from_slice(&[if low < 32 { 0xa0 | low } else { 0xd9 }, low]);
+            self.length += 1 + usize::from(low >= 32);
+        } else {
+            *header = [0xda, high, low];
+            self.length += 3;
+        }
         self.copy(line.bytes().get(part.start..)?, length.into())
     }
 

@@ -47,8 +47,15 @@ impl<'a> Raw<'a> {
     }
 
     /// Decodes the value. The contents of an array or a map stay encoded.
-    #[inline]
+    #[inline(always)]
     pub fn value(self) -> Value<'a> {
+        match self.0 {
+            [marker @ 0xa0..=0xbf, text @ ..] => text.get(..usize::from(marker & 31)).map_or(Value::Nil, Value::Text),
+            _ => self.any_value(),
+        }
+    }
+
+    fn any_value(self) -> Value<'a> {
         let Ok(Head { size, payload, children }) = length::head(self.0) else { return Value::Nil };
         let Some(body) = self.0[size..].get(..payload) else { return Value::Nil };
         let number = || body.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
@@ -73,14 +80,30 @@ impl<'a> Raw<'a> {
     /// The bytes of a string, or `None` for any other value.
     #[inline(always)]
     pub fn as_text(self) -> Option<&'a [u8]> {
-        if let [marker @ 0xa0..=0xbf, text @ ..] = self.0 {
-            return text.get(..usize::from(marker & 31));
+        #[inline(never)]
+        fn any_text(raw: Raw<'_>) -> Option<&[u8]> {
+            if let Value::Text(text) = raw.value() { Some(text) } else { None }
         }
-        match self.value() {
-            Value::Text(text) => Some(text),
-            _ => None,
+        match self.0 {
+            [marker @ 0xa0..=0xbf, text @ ..] => text.get(..usize::from(marker & 31)),
+            _ => any_text(self),
         }
     }
+}
+
+/// Compares two names. Most are so short that a call to `memcmp` would cost more than the comparison.
+#[inline(always)]
+pub(crate) fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
+        Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
+    }
+    left.len() == right.len()
+        && match left.len() {
+            4..8 => ends::<4>(left) == ends(right),
+            8..16 => ends::<8>(left) == ends(right),
+            16..=32 => ends::<16>(left) == ends(right),
+            _ => left == right,
+        }
 }
 
 /// The items of an array.
@@ -107,6 +130,14 @@ impl<'a> Items<'a> {
         self.iter().nth(position(index, self.left)?)
     }
 
+    /// Nearly every key is a short string. A branch on that is predicted, and is faster than a table of lengths.
+    #[inline(always)]
+    fn take_key(&mut self) -> Option<Raw<'a>> {
+        let &[marker @ 0xa0..=0xbf, ..] = self.rest else { return self.take_first() };
+        self.left = self.left.checked_sub(1)?;
+        self.rest.split_off(..usize::from(marker) - 0x9f).map(Raw)
+    }
+
     #[inline(always)]
     fn take_first(&mut self) -> Option<Raw<'a>> {
         #[inline(never)]
@@ -130,6 +161,18 @@ pub(crate) fn position(index: i64, length: usize) -> Option<usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a>(&'a [u8]);
 
+#[derive(Clone)]
+struct Fields<'a>(Items<'a>);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (Raw<'a>, Raw<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some((self.0.take_key()?, self.0.take_first()?))
+    }
+}
+
 impl<'a> Record<'a> {
     /// `bytes` must be exactly one encoded map.
     #[inline]
@@ -143,17 +186,29 @@ impl<'a> Record<'a> {
     }
 
     /// Iterates over the keys and values in order.
-    #[inline]
+    #[inline(always)]
     pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> + Clone {
+        Fields(self.items())
+    }
+
+    #[inline(always)]
+    fn items(self) -> Items<'a> {
+        if let [marker @ 0x80..=0x8f, rest @ ..] = self.0 {
+            return Items { rest, left: usize::from(marker & 15) * 2 };
+        }
         let head = length::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
-        let mut items = Items { rest: &self.0[head.size..], left: head.children };
-        std::iter::from_fn(move || Some((items.take_first()?, items.take_first()?)))
+        Items { rest: &self.0[head.size..], left: head.children }
     }
 
     /// The value of the first field with this key, if there is one. The search is linear.
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
-        self.fields().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
+        for (name, value) in self.fields() {
+            if name.as_text().is_some_and(|name| same_bytes(name, key)) {
+                return Some(value);
+            }
+        }
+        None
     }
 
     /// Writes this record followed by the fields of `other`, which must have none of its keys.
@@ -229,6 +284,19 @@ mod tests {
             }
         }
         assert_eq!(Raw::new(b"\xcf\xff\xff\xff\xff\xff\xff\xff\xff").value(), Value::BigInt(u64::MAX));
+    }
+
+    #[test]
+    fn names_that_differ_in_any_byte_are_not_the_same() {
+        for length in 0..40 {
+            let name = vec![b'a'; length];
+            assert!(same_bytes(&name, &name.clone()) && !same_bytes(&name, &vec![b'a'; length + 1]));
+            for at in 0..length {
+                let mut other = name.clone();
+                other[at] = b'b';
+                assert!(!same_bytes(&name, &other), "{at} of {length}");
+            }
+        }
     }
 
     #[test]

@@ -210,7 +210,7 @@ impl FieldWriter {
         time: &mut Option<Range<usize>>,
         out: &mut Vec<u8>,
     ) -> Option<()> {
-        (!self.converts()).then_some(())?;
+        (!self.converts() && line.bytes().len() < ShortRecord::ROOM).then_some(())?;
         let mut record = ShortRecord::new(&mut self.room);
         let mut count = 0;
         for (column, part) in parts {

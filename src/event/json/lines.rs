@@ -1,10 +1,10 @@
 //! Predicts the keys of a JSON line from the lines before it, which usually have the same keys in the same order.
 
+use wide::u8x16;
+
+use super::flat::FlatReader;
 use crate::event::keys::Keys;
 use crate::event::{Raw, encode};
-
-/// The most bytes that an expected key takes up, with the comma, quotes and colon around it.
-const MAX_KEY_BYTES: usize = 48;
 
 /// The state of `read_line`: the keys to expect, and one field to pick out while reading, which saves a later search.
 #[derive(Clone)]
@@ -15,17 +15,18 @@ pub struct KeyPredictor {
     /// Whether the picked field stays in the record, too.
     pub(super) keeps_picked: bool,
     pub(super) picked: Vec<u8>,
+    pub(super) flat: Box<FlatReader>,
 }
 
 #[derive(Clone)]
 pub(super) struct Expected {
-    /// The text from the end of the previous value, up to and including the colon.
-    lead: [u8; MAX_KEY_BYTES],
-    lead_length: usize,
-    /// Selects the bytes of `lead`, among its first sixteen, that are not padding.
-    mask: u128,
-    encoded: [u8; MAX_KEY_BYTES],
-    encoded_length: usize,
+    /// The text from the end of the previous value, up to and including the colon and a space after it.
+    lead: [u8; Expected::MAX_BYTES],
+    lead_length: u8,
+    /// A bit for each of the first sixteen bytes of `lead` that is not padding.
+    mask: u32,
+    encoded: [u8; Expected::MAX_BYTES],
+    encoded_length: u8,
     fingerprint: u64,
     pub is_picked: bool,
 }
@@ -34,7 +35,7 @@ impl KeyPredictor {
     /// An empty `picked_key` picks nothing.
     pub fn new(picked_key: &str, keeps_picked: bool) -> Self {
         let picked_key = if picked_key.is_empty() { Vec::new() } else { encode::encoded_str(picked_key) };
-        Self { expected: Vec::new(), picked_key, keeps_picked, picked: Vec::new() }
+        Self { expected: Vec::new(), picked_key, keeps_picked, picked: Vec::new(), flat: FlatReader::new() }
     }
 
     /// The picked field's value in the line that was read last.
@@ -57,18 +58,18 @@ impl KeyPredictor {
         self.expected.iter().skip(keys.count()).for_each(|key| keys.add(key.fingerprint));
         keys.add(fingerprint);
         let is_picked = self.picked_key == encoded;
-        if self.expected.len() == index && lead.len().max(encoded.len()) <= MAX_KEY_BYTES && !keys.may_repeat() {
+        if self.expected.len() == index && lead.len().max(encoded.len()) <= Expected::MAX_BYTES && !keys.may_repeat() {
             let padded = |bytes: &[u8]| {
-                let mut buffer = [0; MAX_KEY_BYTES];
+                let mut buffer = [0; Expected::MAX_BYTES];
                 buffer[..bytes.len()].copy_from_slice(bytes);
                 buffer
             };
             self.expected.push(Expected {
                 lead: padded(lead),
-                lead_length: lead.len(),
-                mask: u128::MAX.unbounded_shr(8 * 16usize.saturating_sub(lead.len()) as u32),
+                lead_length: lead.len() as u8,
+                mask: (1 << lead.len().min(16)) - 1,
                 encoded: padded(encoded),
-                encoded_length: encoded.len(),
+                encoded_length: encoded.len() as u8,
                 fingerprint,
                 is_picked,
             });
@@ -78,22 +79,33 @@ impl KeyPredictor {
 }
 
 impl Expected {
+    /// The most bytes that an expected key takes up, with the comma, quotes and colon around it.
+    pub const MAX_BYTES: usize = 48;
+
+    /// The length of the key's text, if `text` starts with it.
     #[inline(always)]
-    pub fn starts(&self, text: &[u8]) -> bool {
-        match (text.first_chunk(), self.lead.first_chunk()) {
+    pub fn length_in(&self, text: &[u8]) -> Option<usize> {
+        let is_next = match (text.first_chunk(), self.lead.first_chunk()) {
             (Some(text), Some(lead)) if self.lead_length <= 16 => {
-                u128::from_le_bytes(*text) & self.mask == u128::from_le_bytes(*lead)
+                let same = u8x16::from_array(*text).simd_eq(u8x16::from_array(*lead)).to_bitmask();
+                same & self.mask == self.mask
             }
-            _ => text.starts_with(&self.lead[..self.lead_length]),
-        }
+            _ => text.starts_with(&self.lead[..self.lead_length.into()]),
+        };
+        is_next.then_some(self.lead_length.into())
     }
 
-    /// Appends the key, and returns the length of its text.
     #[inline(always)]
-    pub fn write(&self, out: &mut Vec<u8>) -> usize {
-        let end = out.len() + self.encoded_length;
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let end = out.len() + usize::from(self.encoded_length);
         out.extend_from_slice(&self.encoded);
         out.truncate(end);
-        self.lead_length
+    }
+
+    /// Writes the key with padding after it, and returns its length.
+    #[inline(always)]
+    pub fn write_to(&self, room: &mut [u8; Expected::MAX_BYTES]) -> usize {
+        *room = self.encoded;
+        self.encoded_length.into()
     }
 }

@@ -7,6 +7,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
+use super::flat::Progress;
 use super::lines::KeyPredictor;
 use crate::event::encode::{self, OpenHeader};
 use crate::event::keys::{self, Keys};
@@ -166,11 +167,18 @@ impl JsonReader<'_> {
         let mut keys = Keys::open(out);
         let mut index = 0;
         let mut dropped = 0;
+        let is_loaded = self.utf8.is_some() && lines.flat.load(self.bytes);
         loop {
+            if is_loaded {
+                let picked = (&mut lines.picked, lines.keeps_picked);
+                Progress { at, index, dropped } =
+                    lines.flat.read((self.bytes, &lines.expected), Progress { at, index, dropped }, picked, out);
+            }
             let key_start = out.len();
             let is_picked = match lines.expected.get(index) {
-                Some(key) if key.starts(&self.bytes[at..]) => {
-                    at += key.write(out);
+                Some(key) if let Some(length) = key.length_in(&self.bytes[at..]) => {
+                    key.write(out);
+                    at += length;
                     key.is_picked
                 }
                 _ => {
@@ -181,7 +189,8 @@ impl JsonReader<'_> {
                             return Ok(end);
                         }
                     };
-                    let lead = at..self.expect(b':', key_end)?;
+                    let colon_end = self.expect(b':', key_end)?;
+                    let lead = at..colon_end + usize::from(self.bytes.get(colon_end) == Some(&b' '));
                     at = lead.end;
                     lines.learn(index, &self.bytes[lead], &out[key_start..], fingerprint, &mut keys)
                 }

@@ -185,6 +185,52 @@ fn earlier_lines_change_nothing_in_what_a_line_gives() {
 }
 
 #[test]
+fn the_values_of_expected_keys_are_read_as_any_others() {
+    let mut random = Rng::with_seed(28);
+    let mut lines = KeyPredictor::new("t", true);
+    let mut accepted = 0;
+    let value = |random: &mut Rng| {
+        let digits = |random: &mut Rng| {
+            String::from_iter((0..random.usize(..11) * random.usize(1..3)).map(|_| random.digit(10)))
+        };
+        match random.u8(..9) {
+            0..3 => {
+                let end = random.choice(["", "", "", "é", "\\n", "\\\"", "\0"]).unwrap();
+                format!("\"{}{end}\"", "x".repeat(random.usize(..300) >> random.u32(..4)))
+            }
+            3..5 => format!("7{}", digits(random)),
+            5..7 => {
+                format!("{}{}{}", digits(random), random.choice([".", ".", ".", "e", ".5E"]).unwrap(), digits(random))
+            }
+            _ => random.choice(["true", "false", "null", "nul", "0", "-3", " 4", "[1]", "{}", "\"cut"]).unwrap().into(),
+        }
+    };
+    for _ in 0..20_000 {
+        let keys = ["a", "t", "a key of more than sixteen bytes"]
+            .map(String::from)
+            .into_iter()
+            .chain((0..).map(|n| format!("k{n}")));
+        let count = if random.u8(..20) == 0 { 40 } else { 4 };
+        let long = |random: &mut Rng| format!("\"{}\"", "y".repeat(random.usize(..90)));
+        let fields = keys
+            .take(count)
+            .map(|key| format!("\"{key}\": {}", if count > 4 { long(&mut random) } else { value(&mut random) }));
+        let mut text = format!("{{{}}}", Vec::from_iter(fields).join(",")).into_bytes();
+        if random.u8(..9) == 0 {
+            text.truncate(random.usize(..text.len()));
+        }
+        let mut out = Vec::new();
+        let read = read_line(Text::new(&text), &mut lines, &mut out).map(|()| out);
+        assert_eq!(read, packed(&text), "{}", text.escape_ascii());
+        if let Ok(record) = read {
+            assert_eq!(lines.picked(), crate::event::Record::new(&record).get(b"t"));
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 8000, "{accepted}");
+}
+
+#[test]
 fn a_backslash_that_begins_no_escape_is_kept() {
     assert_eq!(written(&packed(r#""C:\dir\x \'""#).unwrap()), r#""C:\\dir\\x '""#);
 }

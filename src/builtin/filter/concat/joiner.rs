@@ -1,7 +1,7 @@
 //! Joins the lines of a pending record into one event.
 
 use crate::builtin::joining::PendingRecord;
-use crate::event::{Entries, Event, EventTime, Raw, Record, Text, encode};
+use crate::event::{Entries, Event, EventTime, Raw, Record, Text, encode, same_bytes};
 
 /// Turns pending records into events.
 #[derive(Default)]
@@ -59,15 +59,15 @@ impl Joiner {
             let (mut count, mut lines, mut markers) = (0, 0, 0);
             for (key, value) in event.record.fields() {
                 let name = key.as_text().ok_or(())?;
-                if name == self.key.as_bytes() {
+                if same_bytes(name, self.key.as_bytes()) {
                     lines += 1;
                     matches!(value.bytes().first(), Some(0xa0..=0xbf | 0xd9..=0xdb)).then_some(()).ok_or(())?;
                 }
-                if name == marker.as_bytes() {
+                if same_bytes(name, marker.as_bytes()) {
                     markers += 1;
                     is_last(value).then_some(()).ok_or(())?;
                 }
-                if !self.removed.iter().any(|removed| name == removed.as_bytes()) {
+                if !self.removed.iter().any(|removed| same_bytes(name, removed.as_bytes())) {
                     out.extend_from_slice(key.bytes());
                     out.extend_from_slice(value.bytes());
                     count += 1;

@@ -40,6 +40,12 @@ impl Matcher {
 
     #[inline]
     pub fn is_match(&mut self, subject: &[u8]) -> Result<bool, BacktrackLimit> {
+        let decided = self.regex.0.one_pass().and_then(|one_pass| one_pass.run(subject, self.scratch.offsets_mut()));
+        decided.map_or_else(|| self.search(subject), Ok)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, subject: &[u8]) -> Result<bool, BacktrackLimit> {
         let mut is_found = false;
         self.each_match(subject, 0, |_| {
             is_found = true;

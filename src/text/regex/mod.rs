@@ -1,5 +1,6 @@
 //! Ruby's regexes: translated from Onigmo's syntax, and JIT-compiled by PCRE2.
 
+mod byte_set;
 mod class;
 mod compiled;
 mod cursor;
@@ -7,6 +8,7 @@ mod engine;
 mod explain;
 mod matcher;
 mod memo;
+mod one_pass;
 mod programs;
 mod state;
 #[cfg(test)]

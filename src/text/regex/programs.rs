@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 
 use super::engine::{BacktrackLimit, CALLOUT_COST, Program, Scratch, Search, SearchLimit};
 use super::memo::{self, CALLOUT, Memo};
+use super::one_pass::OnePass;
 use super::state::Flags;
 use super::translate::{group_numbers, translate};
 
@@ -37,6 +38,7 @@ pub struct Compiled {
     pub unicode: Programs<true>,
     /// The programs that match by byte. Only a regex that mentions nothing beyond ASCII has them.
     pub bytes: Option<Programs<false>>,
+    one_pass: OnceLock<Option<OnePass>>,
 }
 
 impl Compiled {
@@ -57,7 +59,14 @@ impl Compiled {
             slots_by_name: by_name.into_values().collect(),
             unicode: Programs::new(pattern)?,
             bytes,
+            one_pass: OnceLock::new(),
         })
+    }
+
+    #[inline]
+    pub fn one_pass(&self) -> Option<&OnePass> {
+        let plan = || OnePass::new(&self.bytes.as_ref().filter(|bytes| bytes.pattern == self.unicode.pattern)?.pattern);
+        self.one_pass.get_or_init(plan).as_ref()
     }
 }
 

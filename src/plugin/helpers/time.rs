@@ -1,12 +1,13 @@
 //! The parameters for time formats and zones, and the formatter and parser that they configure.
 
 use std::io::Write;
+use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{self, SectionReader};
-use crate::event::{EventTime, Text, Value, encode};
+use crate::event::{EventTime, Text, Value, encode, same_bytes};
 use crate::metrics::excerpt;
 use crate::plugin::ParseError;
 use crate::ruby;
@@ -168,9 +169,10 @@ pub struct TimeParser {
     /// Whether text is read as a number only if all of it is a number.
     is_mixed: bool,
     zone: Zone,
-    /// Neighbouring lines often have the same time.
+    /// Neighbouring lines often have the same time, or one that differs only in its fraction.
     last_text: Vec<u8>,
     last_time: Option<EventTime>,
+    last_fraction: Option<Range<usize>>,
     /// A buffer for the text of a number.
     digits: Vec<u8>,
 }
@@ -236,19 +238,44 @@ impl TimeParser {
             zone: zone.unwrap_or_else(Zone::local),
             last_text: Vec::new(),
             last_time: None,
+            last_fraction: None,
             digits: Vec::new(),
         }
     }
 
     /// `now` fills in what the text leaves out, such as the year.
-    #[inline]
+    #[inline(always)]
     pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
         let Value::Text(text) = value else { return self.parse_number(value, now) };
-        if self.last_time.is_none() || self.last_text != text {
-            self.last_time = self.syntaxes.iter().find_map(|syntax| self.parse_text(syntax, text, now));
-            text.clone_into(&mut self.last_text);
+        self.last_time.filter(|_| same_bytes(&self.last_text, text)).or_else(|| self.parse_other(text, now))
+    }
+
+    fn parse_other(&mut self, text: &[u8], now: EventTime) -> Option<EventTime> {
+        if let Some(time) = self.in_last_second(text) {
+            return Some(time);
         }
+        let first = match &self.syntaxes[0] {
+            TimeSyntax::Format(format) => format.parse_with_fraction(text, &self.zone, now),
+            syntax => self.parse_text(syntax, text, now).map(|time| (time, None)),
+        };
+        let fallback = || self.syntaxes[1..].iter().find_map(|syntax| self.parse_text(syntax, text, now));
+        (self.last_time, self.last_fraction) =
+            first.map_or_else(|| (fallback(), None), |(time, fraction)| (Some(time), fraction));
+        text.clone_into(&mut self.last_text);
         self.last_time
+    }
+
+    /// The time of a text that differs from the last one only in the digits of its fraction.
+    #[inline]
+    fn in_last_second(&self, text: &[u8]) -> Option<EventTime> {
+        let Range { start, end } = self.last_fraction.clone().filter(|_| text.len() == self.last_text.len())?;
+        let digits = &text[start..end];
+        let is_same = same_bytes(&text[..start], &self.last_text[..start])
+            && text[end..].iter().eq(&self.last_text[end..])
+            && digits.iter().all(u8::is_ascii_digit);
+        let digit = |index: usize| digits.get(index).map_or(0, |digit| u32::from(digit - b'0'));
+        let nanos = is_same.then(|| (0..9).fold(0, |nanos, index| nanos * 10 + digit(index)))?;
+        Some(EventTime::new(self.last_time?.seconds(), nanos))
     }
 
     fn parse_text(&self, syntax: &TimeSyntax, text: &[u8], now: EventTime) -> Option<EventTime> {
@@ -266,7 +293,6 @@ impl TimeParser {
     }
 
     /// A number that is a plausible count since 1970 is read as one, if the parser takes counts at all.
-    #[inline]
     fn parse_number(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
         let syntax = self.syntaxes.iter().find(|syntax| matches!(syntax, TimeSyntax::Unixtime | TimeSyntax::Float));
         let count = syntax.and_then(|syntax| match value {
@@ -349,6 +375,38 @@ mod tests {
         let mut parser = TimeParser::for_format(Some("%F %T"), Zone::parse("America/New_York").ok()).unwrap();
         let mut read = |text: &str| parser.parse(Value::Text(text.as_bytes()), EventTime::default()).unwrap().seconds();
         assert_eq!([read("2024-03-10 01:59:59"), read("2024-03-10 03:00:00")], [1_710_053_999, 1_710_054_000]);
+    }
+
+    #[test]
+    fn earlier_times_change_nothing_in_what_a_time_gives() {
+        let mut random = fastrand::Rng::with_seed(28);
+        let mut valid = 0;
+        for format in
+            ["%FT%T.%N%z", "%FT%T.%L", "%FT%T.%3N%z", "%FT%H:%M:%S%N", "%FT%T,%N", "%FT%H:%M:%s.%N", "%FT%H:%M:%S.%y"]
+        {
+            let fresh = TimeParser::for_format(Some(format), Some(Zone::utc())).unwrap().or_float();
+            let mut used = fresh.clone();
+            let mut text = Vec::new();
+            for _ in 0..3000 {
+                if text.is_empty() || random.u8(..8) == 0 {
+                    let digits = "5".repeat(random.usize(..12));
+                    let (point, zone) =
+                        (random.choice([".", ".", ",", ""]).unwrap(), random.choice(["Z", "+0900", ""]).unwrap());
+                    text = format!("2024-03-01T09:15:07{point}{digits}{zone}").into_bytes();
+                }
+                let at = random.usize(17..text.len());
+                text[at] = if random.u8(..9) == 0 { b'x' } else { random.digit(10) as u8 };
+                let expected = fresh.clone().parse(Value::Text(&text), EventTime::default());
+                assert_eq!(
+                    used.parse(Value::Text(&text), EventTime::default()),
+                    expected,
+                    "{format}: {}",
+                    text.escape_ascii()
+                );
+                valid += usize::from(expected.is_some());
+            }
+        }
+        assert!(valid > 3000, "{valid}");
     }
 
     #[test]

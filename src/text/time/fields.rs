@@ -41,6 +41,8 @@ pub struct TimeParts<'a> {
     pub minute: Option<u8>,
     pub second: Option<u8>,
     pub nanos: Option<u32>,
+    /// How far the start and the end of the fraction's digits are from the end of the text.
+    pub fraction_from_end: Option<[usize; 2]>,
     pub is_afternoon: Option<bool>,
     pub offset: Offset<'a>,
 }

@@ -4,6 +4,8 @@
 //! fractions and offsets, and this module follows whichever Fluentd would use for the format. Like both, it ignores
 //! trailing text.
 
+use std::ops::Range;
+
 use jiff::civil::Weekday;
 
 use super::Zone;
@@ -109,6 +111,22 @@ impl Strptime {
         }
     }
 
+    /// Like `parse`, but also returns where the digits of the fraction are, if other digits there would change nothing
+    /// but the fraction.
+    pub fn parse_with_fraction(
+        &self,
+        text: &[u8],
+        zone: &Zone,
+        now: EventTime,
+    ) -> Option<(EventTime, Option<Range<usize>>)> {
+        let mut fields = TimeParts::default();
+        if let (Some(epoch), _) = self.read(text, zone, now, &mut fields)? {
+            return Some((epoch, None));
+        }
+        let digits = fields.fraction_from_end.map(|[start, end]| text.len() - start..text.len() - end);
+        Some((fields.resolve(zone, now)?.0, digits))
+    }
+
     /// Like `parse`, for the digits of a number. The format must read all of them before the decimal point.
     pub fn parse_number(&self, digits: &[u8], zone: &Zone, now: EventTime) -> Option<EventTime> {
         let mut fields = TimeParts::default();
@@ -156,7 +174,13 @@ impl Strptime {
                 FormatItem::Field(b'H', _) => fields.hour = Some(padded(&mut scanner)?),
                 FormatItem::Field(b'M', _) => fields.minute = Some(scanner.small_number()?),
                 FormatItem::Field(b'S', _) => fields.second = Some(scanner.small_number()?),
-                FormatItem::Field(b'L' | b'N', most) => fields.nanos = Some(scanner.fraction(most.into())?),
+                FormatItem::Field(b'L' | b'N', most) => {
+                    let before = scanner.0.len();
+                    fields.nanos = Some(scanner.fraction(most.into())?);
+                    // Without a separator, the field before may have ended by the value of these digits.
+                    let is_separate = text[..text.len() - before].last().is_some_and(|byte| b".,".contains(byte));
+                    fields.fraction_from_end = is_separate.then_some([before, scanner.0.len()]);
+                }
                 FormatItem::Field(b'z', _) => {
                     fields.offset = zone_names::read(&mut scanner)?;
                     fields.offset.at(now.seconds(), zone)?;

@@ -54,6 +54,7 @@ impl<'a> Found<'a> {
         let Date { month, day, day_of_year, .. } = self.date.unwrap_or_default();
         let Clock { hour, minute, second, nanos, is_afternoon, .. } = self.clock.unwrap_or_default();
         TimeParts {
+            fraction_from_end: None,
             year: self.year(),
             month,
             day,

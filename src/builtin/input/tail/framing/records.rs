@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::builtin::input::tail::positions::Mark;
 use crate::disk::File;
+use crate::event::scan::LineEnds;
 use crate::event::{EventTime, Text, encode};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::plugin::{BadInputKind, Framing, ParseError, ParseQueue, Parsed, Parser};
@@ -149,17 +150,72 @@ impl Framer {
                     return None;
                 }
             }
-            self.each_line(lines, out, |framer, start, line, out| {
-                framer.join(line, lines.path, partial, &mut queue, out);
-                if partial.lines <= 1 {
-                    record_start = (partial.lines == 1).then_some(start);
-                }
-            });
+            let is_in_place = self.framing == Framing::FirstLine
+                && queue.is_none()
+                && lines.encoding == Encoding::UTF_8
+                && lines.bytes.len() as u64 <= self.max_line_size.min(MAX_RECORD_SIZE);
+            if is_in_place {
+                return self.parse_in_place(lines, partial, out);
+            }
+            record_start = self.join_lines(lines, partial, &mut queue, out);
         }
         if let Some(mut queue) = queue {
             queue.parse(&mut *self.parser, self.keeps_unmatched, out);
         }
         record_start
+    }
+
+    fn join_lines(
+        &mut self,
+        lines: EncodedLines<'_>,
+        partial: &mut PartialRecord,
+        queue: &mut Option<ParseQueue>,
+        out: &mut Parsed,
+    ) -> Option<usize> {
+        let mut record_start = None;
+        self.each_line(lines, out, |framer, start, line, out| {
+            let starts_record = framer.framing == Framing::FirstLine && framer.parser.starts_record(line);
+            framer.join((line, starts_record), lines.path, partial, queue, out);
+            if partial.lines <= 1 {
+                record_start = (partial.lines == 1).then_some(start);
+            }
+        });
+        record_start
+    }
+
+    /// Like `join_lines`, but parses the records that lie within `lines` without copying them. The lines must be UTF-8,
+    /// and too short for any limit to apply.
+    fn parse_in_place(
+        &mut self,
+        lines: EncodedLines<'_>,
+        partial: &mut PartialRecord,
+        out: &mut Parsed,
+    ) -> Option<usize> {
+        let text = Text::new(lines.bytes);
+        let last_end = lines.bytes.last().is_some_and(|&byte| byte != b'\n').then_some(lines.bytes.len());
+        let mut record_start = None;
+        let mut first_line = None;
+        let mut line_count = 0;
+        let mut start = 0;
+        for end in LineEnds::new(lines.bytes).chain(last_end) {
+            let line = text.slice(start..end);
+            if self.parser.starts_record(line) {
+                match first_line.replace(start) {
+                    Some(first) => self.parse(text.slice(first..start).chomp(), out),
+                    None => self.flush(partial, out),
+                }
+                line_count = 0;
+            } else if first_line.is_none() {
+                self.join((line, false), lines.path, partial, &mut None, out);
+                record_start = if partial.lines == 1 { Some(start) } else { record_start };
+            }
+            line_count += 1;
+            start = end;
+        }
+        let Some(first) = first_line else { return record_start };
+        partial.push(text.slice(first..start));
+        partial.lines = line_count;
+        Some(first)
     }
 
     /// Where records start is not known, so none is parsed. `error` says whether the lines are read again.
@@ -259,13 +315,12 @@ impl Framer {
 
     fn join(
         &mut self,
-        line: Text<'_>,
+        (line, starts_record): (Text<'_>, bool),
         path: &Path,
         partial: &mut PartialRecord,
         queue: &mut Option<ParseQueue>,
         out: &mut Parsed,
     ) {
-        let starts_record = self.framing == Framing::FirstLine && self.parser.starts_record(line);
         let is_full = (partial.text.len() + line.bytes().len()) as u64 > MAX_RECORD_SIZE.max(self.max_line_size)
             || (self.framing == Framing::UntilParsed && partial.lines == MAX_TRIAL_LINES);
         if is_full && !starts_record && !partial.is_empty() {
@@ -322,9 +377,10 @@ impl Framer {
         let max_size = self.max_line_size;
         let unchanged = (encoding == Encoding::UTF_8).then(|| Text::new(bytes));
         let mut ends = encoding.line_ends(bytes);
+        let mut newlines = LineEnds::new(bytes);
         let mut start = 0;
         while start < bytes.len() {
-            let end = ends.next().unwrap_or(bytes.len());
+            let end = if unchanged.is_some() { newlines.next() } else { ends.next() }.unwrap_or(bytes.len());
             let decoded;
             let line = match unchanged {
                 Some(text) => text.slice(start..end),
@@ -354,5 +410,42 @@ impl Framer {
                 format_args!("a line of {size} bytes is over max_line_size; this is its part from byte {start}");
             out.bad_input.add(BadInputKind::TooLong, out.now, part, error);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{NOW, Rig, TAG};
+
+    #[test]
+    fn records_that_are_parsed_in_place_are_those_that_are_joined() {
+        let mut random = fastrand::Rng::with_seed(28);
+        let config = "@type multiline\nformat_firstline /^S/\nformat1 /^(?<message>[^!]*)\\z/";
+        let mut events = 0;
+        for _ in 0..300 {
+            let keeps_unmatched = random.bool();
+            let mut runs = [false, true].map(|is_in_place| {
+                let framer =
+                    Framer::new(Rig::new().build(config).unwrap(), 1 << 20, keeps_unmatched, Counters::default());
+                (is_in_place, framer, PartialRecord::default(), Parsed::new(TAG.into(), NOW))
+            });
+            for _ in 0..5 {
+                let pieces: [&[u8]; 8] =
+                    [b"S1\n", b"S2\r\n", b" at\n", b"\n", b"\xff\n", b"S!\n", "é".as_bytes(), b"S"];
+                let bytes = Vec::from_iter((0..random.usize(..7)).flat_map(|_| pieces[random.usize(..8)]).copied());
+                let lines = EncodedLines { bytes: &bytes, encoding: Encoding::UTF_8, path: Path::new("a.log") };
+                let [joined, in_place] = runs.each_mut().map(|(is_in_place, framer, partial, out)| {
+                    let start = match is_in_place {
+                        true => framer.parse_in_place(lines, partial, out),
+                        false => framer.join_lines(lines, partial, &mut None, out),
+                    };
+                    (start, partial.text.clone(), partial.lines, out.entries.clone(), out.bad_input.is_empty())
+                });
+                assert_eq!(in_place, joined, "{}", bytes.escape_ascii());
+            }
+            events += runs[0].3.entries.count();
+        }
+        assert!(events > 1000, "{events}");
     }
 }

@@ -3,10 +3,12 @@
 //! The `grammar` turns text into a `tree` and looks every method up in the tables of `methods`, so what is not
 //! supported is refused before it runs. `evaluate` walks the tree on a `machine`, whose objects borrow from the record
 //! or live in an arena that is reset for each event. All that it does is charged to one budget.
+//! The simplest expressions skip all that, and run `direct`.
 
 mod class;
 mod collections;
 mod compare;
+mod direct;
 mod evaluate;
 mod exact;
 mod fault;
@@ -26,6 +28,7 @@ mod tree;
 
 use std::cell::RefCell;
 
+pub use self::direct::DirectExpression;
 pub use self::fault::Fault;
 use self::grammar::{Grammar, Scope};
 pub use self::machine::{Evaluated, Machine, TimeAs, Workspace};

@@ -7,7 +7,7 @@ use crate::config::{self, Param, SectionReader};
 use crate::event::{Event, EventTime, Record, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::Setup;
-use crate::ruby::expression::{Expression, Fault, TimeAs, Traits, Workspace};
+use crate::ruby::expression::{DirectExpression, Expression, Fault, TimeAs, Traits, Workspace};
 
 /// The lines of all `<record>` sections. A duplicate key has its last value, at the position of its first occurrence.
 pub fn written(section: SectionReader<'_>) -> Vec<&Param> {
@@ -52,6 +52,8 @@ pub enum RecordView {
 pub struct RecordFields {
     /// The expressions for each key and value.
     sources: Vec<(Expression, Expression)>,
+    /// For each value, its fast path if it has one.
+    direct: Vec<Option<DirectExpression>>,
     results: Vec<ComputedField>,
     traits: Traits,
     keys_vary: bool,
@@ -71,6 +73,7 @@ impl RecordFields {
         let sees_earlier = sources.iter().skip(1).any(|(_, value)| value.traits.reads_record);
         Self {
             results: sources.iter().map(|_| ComputedField::default()).collect(),
+            direct: sources.iter().map(|(_, value)| DirectExpression::of(value)).collect(),
             keys_vary: sources.iter().any(|(key, _)| key.traits.varies),
             sets_sequentially: view == RecordView::Edited && (traits.mutates || sees_earlier),
             sources,
@@ -125,14 +128,16 @@ impl RecordFields {
         let snapshot = self.traits.mutates.then(|| machine.snapshot()).transpose()?;
         // A later expression may change a result in place, so with such expressions all results are written at the end.
         let mut unwritten = Vec::new();
-        for ((key, value), result) in self.sources.iter().zip(&mut self.results) {
+        for (((key, value), direct), result) in self.sources.iter().zip(&self.direct).zip(&mut self.results) {
             if is_new_tag || key.traits.varies {
                 result.name.clear();
                 result.name.extend_from_slice(machine.text_of(key)?);
             }
             if self.traits.mutates {
                 unwritten.push(machine.result_of(value));
-            } else if is_new_tag || value.traits.varies {
+            } else if (is_new_tag || value.traits.varies)
+                && !direct.as_ref().is_some_and(|direct| result.set_directly(direct, event.record))
+            {
                 let written = machine.result_of(value).and_then(|value| result.set(machine, value));
                 written.or_else(|fault| recover(result, fault, self.nulls_failures))?;
             }

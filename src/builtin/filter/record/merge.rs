@@ -1,8 +1,8 @@
 //! Sets and removes top-level fields in one pass, copying the fields between them in runs.
 
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{EventTime, Record, Text, decode};
-use crate::ruby::expression::{Evaluated, Fault, Machine};
+use crate::event::{EventTime, Record, Text, decode, same_bytes};
+use crate::ruby::expression::{DirectExpression, Evaluated, Fault, Machine};
 
 /// The evaluated name and value of one field of `<record>`.
 #[derive(Clone, Default)]
@@ -24,6 +24,15 @@ impl ComputedField {
         self.wrapped.push(0x91);
         encode::nil(&mut self.wrapped);
         self.time = None;
+    }
+
+    /// Returns whether it is set, and needs no interpreter.
+    #[inline]
+    pub fn set_directly(&mut self, expression: &DirectExpression, record: Record<'_>) -> bool {
+        self.wrapped.clear();
+        self.wrapped.push(0x91);
+        self.time = None;
+        expression.write(record, &mut self.wrapped).is_some()
     }
 
     pub fn set<'a>(&mut self, machine: &Machine<'a>, value: Evaluated<'a>) -> Result<(), Fault> {
@@ -106,11 +115,13 @@ impl Merger {
                 continue;
             }
             let Some(name) = key.as_text() else { continue };
-            if self.omitted.iter().any(|omitted| omitted == name) {
+            if self.omitted.iter().any(|omitted| same_bytes(omitted, name)) {
                 out.extend_from_slice(&bytes[run..start]);
                 run = end;
                 count -= 1;
-            } else if let Some(addition) = self.additions.iter_mut().find(|added| results[added.result].name == name) {
+            } else if let Some(addition) =
+                self.additions.iter_mut().find(|added| same_bytes(&results[added.result].name, name))
+            {
                 out.extend_from_slice(&bytes[run..value_start]);
                 out.extend_from_slice(results[addition.result].value());
                 run = end;

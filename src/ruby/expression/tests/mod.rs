@@ -2,6 +2,7 @@
 
 mod against_ruby;
 mod differences;
+mod direct;
 mod fuzz;
 mod samples;
 

@@ -104,21 +104,22 @@ impl Filter for ParserFilter {
         let Params { reserve_data, reserve_time, inject_key_prefix, hash_value_field, .. } = &self.params;
         // Then the parser's events need no change, and it can add them to the result itself.
         let is_direct = !reserve_data && !reserve_time && inject_key_prefix.is_none() && hash_value_field.is_none();
+        let swap = |parsed: &mut Parsed, out: &mut Filtered| {
+            if is_direct {
+                std::mem::swap(&mut parsed.entries, &mut out.entries);
+            }
+        };
+        swap(&mut parsed, out);
         for event in entries.iter() {
             parsed.now = if self.estimates_time { now } else { event.time };
             let count_before = out.entries.count();
-            let swap = |parsed: &mut Parsed, out: &mut Filtered| {
-                if is_direct {
-                    std::mem::swap(&mut parsed.entries, &mut out.entries);
-                }
-            };
-            swap(&mut parsed, out);
             let mut outcome = self.parse(event.record, &mut parsed);
-            swap(&mut parsed, out);
             if !is_direct || parsed.has_other_tags() {
+                swap(&mut parsed, out);
                 // A parser may fail on one item of an array and still produce events for the others.
                 outcome = outcome.and(self.pass_on(event, &mut parsed, out));
                 parsed.entries_of_all_tags().for_each(Entries::clear);
+                swap(&mut parsed, out);
             }
             if let Err(Failure::Unparsed(ParseError::Interrupted { reason, may_retry }, _)) = &outcome {
                 // Dropping a part of the receipt fails the batch.
@@ -145,6 +146,7 @@ impl Filter for ParserFilter {
                 }
             }
         }
+        swap(&mut parsed, out);
         if self.params.emit_invalid_record_to_error && !self.params.reserve_data {
             self.dead_letters.keep(&mut parsed.bad_input, (tag, None), &out.receipt, &mut out.pressure);
         } else if !self.params.reserve_data {

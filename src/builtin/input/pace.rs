@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Larger work is never quick.
-const MAX_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 512 << 10;
 const QUICK_RUN: Duration = Duration::from_micros(100);
 const QUICK_BYTE: Duration = Duration::from_nanos(10);
+const LONGEST_QUICK_RUN: Duration = Duration::from_micros(2700);
 /// A quick run adds a point. A slow one takes off `SLOW_RUN_PENALTY`, and as much again for each millisecond.
 const TRUSTED_SCORE: u32 = 50;
 const SLOW_RUN_PENALTY: u32 = 5;
@@ -29,7 +30,7 @@ impl Pace {
         }
         let score = self.0.load(Relaxed);
         let penalty = SLOW_RUN_PENALTY * (1 + took.as_millis().min(TRUSTED_SCORE.into()) as u32);
-        let is_quick = took <= QUICK_RUN + QUICK_BYTE * bytes as u32;
+        let is_quick = took <= LONGEST_QUICK_RUN.min(QUICK_RUN + QUICK_BYTE * bytes as u32);
         self.0
             .store(if is_quick { (score + 1).min(2 * TRUSTED_SCORE) } else { score.saturating_sub(penalty) }, Relaxed);
     }

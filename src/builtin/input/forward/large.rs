@@ -181,6 +181,13 @@ impl LargeMessage {
         self.pieces.as_ref().map_or(0, Pieces::capacity)
     }
 
+    /// The bytes that the next piece works on. Decompressing and reading the spool count as work of any size.
+    pub fn next_work(&self) -> usize {
+        let position = self.pieces.as_ref().map_or(0, Pieces::position);
+        let in_memory = self.body.as_ref().filter(|body| self.header.compression.is_none() && !body.bytes.is_spooled());
+        in_memory.map_or(usize::MAX, |body| body.range.len().saturating_sub(position).clamp(1, PIECE_SIZE))
+    }
+
     /// Emits the next piece, unless that needs a permit first. Blocks.
     pub fn emit_next(&mut self, receiver: &ForwardReceiver, peer: &Peer) -> io::Result<()> {
         if let Some(fingerprint) = self.fingerprint.take() {

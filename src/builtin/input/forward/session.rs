@@ -203,7 +203,7 @@ async fn emit_piece(message: &mut LargeMessage, receiver: &ForwardReceiver, clie
         };
     }
     let (admitted, _large_event_permit) = if !message.is_at_large_event {
-        (client.admit(receiver, (tag, PIECE_SIZE), retention, held).await?, None)
+        (client.admit(receiver, (tag, message.next_work()), retention, held).await?, None)
     } else if let Some(admitted) = client.wait(receiver.admit_large_event(tag, false), retention, held).await? {
         admitted
     } else {

@@ -287,6 +287,8 @@ impl Lineage {
         tracing::info!("following tail of {}", self.path.display());
         self.known_until = self.known_until.max(generation.modified);
         self.has_searched = false;
+        // Most logs have one generation, and room for four would be a third of an idle agent's heap.
+        self.generations.reserve_exact(1);
         self.generations.push(generation);
         Ok(())
     }

@@ -173,6 +173,8 @@ pub struct TimeParser {
     last_text: Vec<u8>,
     last_time: Option<EventTime>,
     last_fraction: Option<Range<usize>>,
+    /// The second of `now` for the last text. At another time, a text without a date may mean another day.
+    last_now: i64,
     /// A buffer for the text of a number.
     digits: Vec<u8>,
 }
@@ -239,6 +241,7 @@ impl TimeParser {
             last_text: Vec::new(),
             last_time: None,
             last_fraction: None,
+            last_now: 0,
             digits: Vec::new(),
         }
     }
@@ -247,11 +250,16 @@ impl TimeParser {
     #[inline(always)]
     pub fn parse(&mut self, value: Value<'_>, now: EventTime) -> Option<EventTime> {
         let Value::Text(text) = value else { return self.parse_number(value, now) };
-        self.last_time.filter(|_| same_bytes(&self.last_text, text)).or_else(|| self.parse_other(text, now))
+        match self.last_time {
+            Some(time) if self.last_now == now.seconds() && same_bytes(&self.last_text, text) => Some(time),
+            _ => self.parse_other(text, now),
+        }
     }
 
     fn parse_other(&mut self, text: &[u8], now: EventTime) -> Option<EventTime> {
-        if let Some(time) = self.in_last_second(text) {
+        if std::mem::replace(&mut self.last_now, now.seconds()) == now.seconds()
+            && let Some(time) = self.with_other_fraction(text)
+        {
             return Some(time);
         }
         let first = match &self.syntaxes[0] {
@@ -267,7 +275,7 @@ impl TimeParser {
 
     /// The time of a text that differs from the last one only in the digits of its fraction.
     #[inline]
-    fn in_last_second(&self, text: &[u8]) -> Option<EventTime> {
+    fn with_other_fraction(&self, text: &[u8]) -> Option<EventTime> {
         let Range { start, end } = self.last_fraction.clone().filter(|_| text.len() == self.last_text.len())?;
         let digits = &text[start..end];
         let is_same = same_bytes(&text[..start], &self.last_text[..start])
@@ -375,6 +383,15 @@ mod tests {
         let mut parser = TimeParser::for_format(Some("%F %T"), Zone::parse("America/New_York").ok()).unwrap();
         let mut read = |text: &str| parser.parse(Value::Text(text.as_bytes()), EventTime::default()).unwrap().seconds();
         assert_eq!([read("2024-03-10 01:59:59"), read("2024-03-10 03:00:00")], [1_710_053_999, 1_710_054_000]);
+    }
+
+    #[test]
+    fn a_time_of_day_gets_the_day_on_which_it_is_read() {
+        let mut parser = TimeParser::for_format(Some("%H:%M:%S.%L"), Some(Zone::utc())).unwrap();
+        for (day, text) in [(1, "03:00:00.120"), (2, "03:00:00.450"), (3, "03:00:00.450")] {
+            let time = parser.parse(Value::Text(text.as_bytes()), EventTime::new(day * 86_400 + 20_000, 0));
+            assert_eq!(time.map(EventTime::seconds), Some(day * 86_400 + 3 * 3600));
+        }
     }
 
     #[test]

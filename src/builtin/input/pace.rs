@@ -11,6 +11,7 @@ use std::time::Duration;
 const MAX_BYTES: usize = 512 << 10;
 const QUICK_RUN: Duration = Duration::from_micros(100);
 const QUICK_BYTE: Duration = Duration::from_nanos(10);
+/// However large the work, the runtime's other tasks should not wait longer than this.
 const LONGEST_QUICK_RUN: Duration = Duration::from_micros(2700);
 /// A quick run adds a point. A slow one takes off `SLOW_RUN_PENALTY`, and as much again for each millisecond.
 const TRUSTED_SCORE: u32 = 50;

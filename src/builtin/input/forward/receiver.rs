@@ -16,7 +16,7 @@ use crate::event::{Batch, EventTime, Guarantee, Receipt, Tag};
 use crate::metrics::senders::{ClaimedHostname, SenderTable};
 use crate::metrics::{Count, Counters, excerpt, warn_throttled};
 use crate::net::ReadBudget;
-use crate::net::forward::{Collector, PIECE_SIZE};
+use crate::net::forward::Collector;
 use crate::plugin::{BadInput, DeadLetters, Emitter, OVERFLOW, Pressure, Setup};
 use crate::resources::CpuPool;
 
@@ -122,7 +122,7 @@ impl ForwardReceiver {
             }
             let permit = self.budget.account.budget.oversize_permit().await;
             if ignores_backpressure || !self.admission.is_full(tag) {
-                return (self.admission.admit_despite_backpressure(tag, PIECE_SIZE).await, permit);
+                return (self.admission.admit_despite_backpressure(tag, usize::MAX).await, permit);
             }
         }
     }

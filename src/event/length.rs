@@ -75,9 +75,11 @@ static FIXED_LENGTHS: [u8; 256] = {
 /// This avoids the jump table of `head`, which the CPU predicts badly.
 #[inline(always)]
 pub fn short_length(bytes: &[u8]) -> Option<usize> {
-    let &[marker, next] = bytes.first_chunk()?;
-    let length = if marker == 0xd9 { 2 + usize::from(next) } else { FIXED_LENGTHS[usize::from(marker)].into() };
-    (length != 0).then_some(length)
+    match (FIXED_LENGTHS[usize::from(*bytes.first()?)], bytes) {
+        (0, &[0xd9, length, ..]) => Some(2 + usize::from(length)),
+        (0, _) => None,
+        (length, _) => Some(length.into()),
+    }
 }
 
 /// The length of the first value in `bytes`, which may be untrusted input.

@@ -30,7 +30,7 @@ pub fn needs_escape(block: u8x16) -> u8x16 {
 #[inline(always)]
 pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize {
     let marks = |block: &[u8; LANES]| mark(u8x16::from_array(*block)).to_bitmask();
-    while let Some(block) = bytes[at..].first_chunk() {
+    while let Some(block) = bytes.get(at..at.wrapping_add(LANES)).and_then(<[u8]>::first_chunk) {
         match marks(block) {
             0 => at += LANES,
             found => return at + found.trailing_zeros() as usize,
@@ -44,13 +44,20 @@ pub fn find(bytes: &[u8], mut at: usize, mark: impl Fn(u8x16) -> u8x16) -> usize
     at + rest.min(found.trailing_zeros() as usize)
 }
 
-/// Like `find` for one byte. A search that is not over after a few blocks goes on with wider ones.
+/// Like `find` for one byte. A search that is not over after one block goes on with wider ones.
 #[inline(always)]
 pub fn find_byte(bytes: &[u8], at: usize, wanted: u8) -> usize {
-    let near = bytes.len().min(at + 4 * LANES);
-    match find(&bytes[..near], at, |block| byte(block, wanted)) {
-        end if end < near || near == bytes.len() => end,
-        _ => memchr::memchr(wanted, &bytes[near..]).map_or(bytes.len(), |found| near + found),
+    #[inline(never)]
+    fn find_far(bytes: &[u8], at: usize, wanted: u8) -> usize {
+        match bytes[at..].len() {
+            ..64 => find(bytes, at, |block| byte(block, wanted)),
+            _ => memchr::memchr(wanted, &bytes[at..]).map_or(bytes.len(), |found| at + found),
+        }
+    }
+    match bytes[at..].first_chunk().map(|block| byte(u8x16::from_array(*block), wanted).to_bitmask()) {
+        Some(0) => find_far(bytes, at + LANES, wanted),
+        Some(found) => at + found.trailing_zeros() as usize,
+        None => find_far(bytes, at, wanted),
     }
 }
 

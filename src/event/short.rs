@@ -22,32 +22,39 @@ impl<'a> ShortRecord<'a> {
         Self { room, length: 1 }
     }
 
-    /// Appends the first `length` bytes of `from`, which are encoded already.
-    #[inline(always)]
-    pub fn copy(&mut self, from: &[u8], length: usize) -> Option<()> {
-        let target = self.room.get_mut(self.length..)?;
-        match (from.first_chunk::<{ ShortRecord::BLOCK }>(), target.first_chunk_mut()) {
-            (Some(block), Some(target)) if length <= Self::BLOCK => *target = *block,
-            _ => target.get_mut(..length)?.copy_from_slice(from.get(..length)?),
-        }
-        self.length += length;
+    /// Appends fields that are encoded already.
+    #[inline]
+    pub fn copy(&mut self, fields: &[u8]) -> Option<()> {
+        self.room.get_mut(self.length..)?.get_mut(..fields.len())?.copy_from_slice(fields);
+        self.length += fields.len();
         Some(())
     }
 
-    /// Appends a part of a line as a string.
+    /// Appends a field. Its key is the first `key_length` bytes of `key`, which are encoded already. Its value is a part
+    /// of a line.
     #[inline(always)]
-    pub fn text(&mut self, line: Text<'_>, part: Range<usize>) -> Option<()> {
-        let length = u16::try_from(part.end - part.start).ok().filter(|_| line.stays_utf8(part.clone()))?;
-        let [high, low] = length.to_be_bytes();
-        let header = self.room.get_mut(self.length..)?.first_chunk_mut::<3>()?;
-        if high == 0 {
-            header[..2].copy_from_slice(&[if low < 32 { 0xa0 | low } else { 0xd9 }, low]);
-            self.length += 1 + usize::from(low >= 32);
-        } else {
-            *header = [0xda, high, low];
-            self.length += 3;
+    pub fn field(&mut self, (key, key_length): (&[u8], usize), line: Text<'_>, part: Range<usize>) -> Option<()> {
+        const BLOCK: usize = ShortRecord::BLOCK;
+        let room: &mut [u8; 2 * BLOCK + 2] = self.room.get_mut(self.length..)?.first_chunk_mut()?;
+        let Some(padded_key) = key.first_chunk().filter(|_| key_length <= BLOCK) else {
+            self.copy(key.get(..key_length)?)?;
+            return write_any_text(self.room, self.length, line, part).map(|end| self.length = end);
+        };
+        *room.first_chunk_mut::<BLOCK>()? = *padded_key;
+        let length = part.end.wrapping_sub(part.start);
+        let rest = line.bytes().get(part.start..)?;
+        if let Some(block) = rest.first_chunk::<BLOCK>()
+            && length < BLOCK
+        {
+            let is_boundary = |byte: u8| byte & 0xc0 != 0x80;
+            (line.is_utf8() && is_boundary(block[0]) && is_boundary(block[length])).then_some(())?;
+            room[key_length] = 0xa0 | length as u8;
+            *room[key_length + 1..].first_chunk_mut()? = *block;
+            self.length += key_length + 1 + length;
+            return Some(());
         }
-        self.copy(line.bytes().get(part.start..)?, length.into())
+        self.length = write_any_text(self.room, self.length + key_length, line, part)?;
+        Some(())
     }
 
     /// Appends the record to `out`.
@@ -57,6 +64,19 @@ impl<'a> ShortRecord<'a> {
         out.extend_from_slice(self.room.get(..self.length)?);
         Some(())
     }
+}
+
+/// Writes a part of a line as a string at `at`, and returns its end.
+#[inline(never)]
+fn write_any_text(room: &mut [u8; ShortRecord::ROOM], at: usize, line: Text<'_>, part: Range<usize>) -> Option<usize> {
+    let text = line.bytes().get(part.clone()).filter(|_| line.stays_utf8(part))?;
+    let [high, low] = u16::try_from(text.len()).ok()?.to_be_bytes();
+    let header_length = 1 + usize::from(text.len() >= 32) + usize::from(high > 0);
+    let header = if high > 0 { [0xda, high, low] } else { [if low < 32 { 0xa0 | low } else { 0xd9 }, low, 0] };
+    *room.get_mut(at..)?.first_chunk_mut()? = header;
+    let start = at + header_length;
+    room.get_mut(start..start + text.len())?.copy_from_slice(text);
+    Some(start + text.len())
 }
 
 #[cfg(test)]
@@ -81,7 +101,7 @@ mod tests {
                 plain.extend(&key);
                 encode::text(&mut plain, Text::new(&line[part.clone()]));
                 let padded = [key.clone(), vec![0; random.usize(..40)]].concat();
-                fits = fits.and_then(|()| record.copy(&padded, key.len())).and_then(|()| record.text(text, part));
+                fits = fits.and_then(|()| record.field((&padded, key.len()), text, part));
             }
             let mut out = Vec::new();
             match fits.and_then(|()| record.finish(fields, &mut out)) {

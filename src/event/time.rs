@@ -92,7 +92,7 @@ impl EventTime {
 
     /// Writes a msgpack EventTime. That type has 32 unsigned bits of seconds, so a time before 1970 or after 2106 is
     /// written as whole seconds instead.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(self, out: &mut Vec<u8>) {
         let Ok(seconds) = u32::try_from(self.seconds) else { return encode::int(out, self.seconds) };
         let mut bytes = [0xd7, EXT_TYPE as u8, 0, 0, 0, 0, 0, 0, 0, 0];

@@ -130,14 +130,6 @@ impl<'a> Items<'a> {
         self.iter().nth(position(index, self.left)?)
     }
 
-    /// Nearly every key is a short string. A branch on that is predicted, and is faster than a table of lengths.
-    #[inline(always)]
-    fn take_key(&mut self) -> Option<Raw<'a>> {
-        let &[marker @ 0xa0..=0xbf, ..] = self.rest else { return self.take_first() };
-        self.left = self.left.checked_sub(1)?;
-        self.rest.split_off(..usize::from(marker) - 0x9f).map(Raw)
-    }
-
     #[inline(always)]
     fn take_first(&mut self) -> Option<Raw<'a>> {
         #[inline(never)]
@@ -162,15 +154,36 @@ pub(crate) fn position(index: i64, length: usize) -> Option<usize> {
 pub struct Record<'a>(&'a [u8]);
 
 #[derive(Clone)]
-struct Fields<'a>(Items<'a>);
+struct Fields<'a> {
+    rest: &'a [u8],
+    left: usize,
+}
 
 impl<'a> Iterator for Fields<'a> {
     type Item = (Raw<'a>, Raw<'a>);
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        Some((self.0.take_key()?, self.0.take_first()?))
+        self.left = self.left.checked_sub(1)?;
+        let (key_length, length) = short_field(self.rest).unwrap_or_else(|| any_field(self.rest));
+        let (key, value) = self.rest.split_off(..length)?.split_at_checked(key_length)?;
+        Some((Raw(key), Raw(value)))
     }
+}
+
+/// The lengths of the first field's key and of the whole field, if it has a short name and a scalar, as most have.
+#[inline(always)]
+fn short_field(bytes: &[u8]) -> Option<(usize, usize)> {
+    let &[marker @ 0xa0..=0xbf, ..] = bytes else { return None };
+    let key_length = usize::from(marker) - 0x9f;
+    Some((key_length, key_length + length::short_length(bytes.get(key_length..)?)?))
+}
+
+/// An invalid field gets a length that no slice has.
+#[inline(never)]
+fn any_field(bytes: &[u8]) -> (usize, usize) {
+    let lengths = length::value_length(bytes).and_then(|key| Ok((key, key + length::value_length(&bytes[key..])?)));
+    lengths.unwrap_or((0, usize::MAX))
 }
 
 impl<'a> Record<'a> {
@@ -188,23 +201,19 @@ impl<'a> Record<'a> {
     /// Iterates over the keys and values in order.
     #[inline(always)]
     pub fn fields(self) -> impl Iterator<Item = (Raw<'a>, Raw<'a>)> + Clone {
-        Fields(self.items())
-    }
-
-    #[inline(always)]
-    fn items(self) -> Items<'a> {
         if let [marker @ 0x80..=0x8f, rest @ ..] = self.0 {
-            return Items { rest, left: usize::from(marker & 15) * 2 };
+            return Fields { rest, left: usize::from(marker & 15) };
         }
         let head = length::head(self.0).unwrap_or(Head { size: 0, payload: 0, children: 0 });
-        Items { rest: &self.0[head.size..], left: head.children }
+        Fields { rest: &self.0[head.size..], left: head.children / 2 }
     }
 
     /// The value of the first field with this key, if there is one. The search is linear.
     #[inline]
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
         for (name, value) in self.fields() {
-            if name.as_text().is_some_and(|name| same_bytes(name, key)) {
+            // The last byte rules out most names before they are decoded.
+            if key.last().is_none_or(|last| name.0.last() == Some(last)) && name.as_text() == Some(key) {
                 return Some(value);
             }
         }

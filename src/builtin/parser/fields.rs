@@ -123,9 +123,10 @@ impl FieldWriter {
     }
 
     /// The event's time, from the value of its time field if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn time(&mut self, value: Option<Value<'_>>, now: EventTime) -> Result<EventTime, ParseError> {
-        value.map_or(Ok(now), |value| self.time.parse(value, now).ok_or_else(|| invalid_time(value)))
+        let Some(value) = value else { return Ok(now) };
+        self.time.parse(value, now).ok_or_else(|| invalid_time(value))
     }
 
     /// A parser that takes no time by default has an empty `time_key`.
@@ -220,8 +221,7 @@ impl FieldWriter {
                     continue;
                 }
             }
-            record.copy(&column.key.bytes, column.key.length)?;
-            record.text(line, part)?;
+            record.field((&column.key.bytes, column.key.length), line, part)?;
             count += 1;
         }
         record.finish(count, out)

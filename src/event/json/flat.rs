@@ -5,8 +5,6 @@
 //! All quotes of the line are therefore found first, into a bitmap. Blocks of a fixed size are copied, and the next
 //! write overwrites the excess.
 
-use std::ops::Range;
-
 use wide::u8x16;
 
 use super::lines::Expected;
@@ -18,14 +16,20 @@ const MAX_LINE_BYTES: usize = 2048;
 const BLOCK: usize = 48;
 /// The bits that are left of a word of the bitmap, wherever in a byte it starts.
 const WORD_BITS: usize = 56;
-/// The most bytes that a field takes, with its padding.
-const FIELD_ROOM: usize = Expected::MAX_BYTES + 2 + u8::MAX as usize;
+/// The most bytes that a key or a value takes in either buffer, with its padding.
+const ITEM_ROOM: usize = 2 + 256;
+/// The room after the last field's start is fixed, so that the compiler leaves out the checks of bounds within it.
+const ROOM: usize = MAX_LINE_BYTES + 2 * ITEM_ROOM;
+
+type Item = [u8; ITEM_ROOM];
 
 #[derive(Clone)]
 pub struct FlatReader {
+    /// A copy of the line, then zeros that end any key or value, then the remains of earlier lines.
+    line: [u8; ROOM],
     /// A bit for each byte of the line, which is set for a quote, for a backslash, and after the end.
-    stops: [u8; MAX_LINE_BYTES / 8 + 16],
-    fields: [u8; MAX_LINE_BYTES + FIELD_ROOM],
+    stops: [u8; ROOM / 8],
+    fields: [u8; ROOM],
 }
 
 /// How far the reader has come in a line.
@@ -40,13 +44,15 @@ pub struct Progress {
 
 impl FlatReader {
     pub fn new() -> Box<Self> {
-        Box::new(Self { stops: [0; _], fields: [0; _] })
+        Box::new(Self { line: [0; _], stops: [0; _], fields: [0; _] })
     }
 
     /// `line` must be UTF-8. Returns whether its length suits this path.
     #[inline]
     pub fn load(&mut self, line: &[u8]) -> bool {
         let Some(last) = line.last_chunk().filter(|_| line.len() < MAX_LINE_BYTES) else { return false };
+        self.line[..line.len()].copy_from_slice(line);
+        self.line[line.len()..][..Expected::MAX_BYTES].fill(0);
         let marks = |block: &[u8; LANES]| scan::quote_or_backslash(u8x16::from_array(*block)).to_bitmask();
         let (blocks, rest) = line.as_chunks();
         let (stops, _) = self.stops.as_chunks_mut();
@@ -58,81 +64,83 @@ impl FlatReader {
     }
 
     /// Appends as many fields of the loaded line as it can. The value of a picked field replaces `picked`.
-    #[inline]
+    #[inline(never)]
     pub fn read(
         &mut self,
-        (line, expected): (&[u8], &[Expected]),
-        mut progress: Progress,
+        expected: &[Expected],
+        progress: &mut Progress,
         (picked, keeps_picked): (&mut Vec<u8>, bool),
         out: &mut Vec<u8>,
-    ) -> Progress {
+    ) {
+        let mut keys = expected.get(progress.index..).unwrap_or_default();
+        let mut at = progress.at;
         let mut written = 0;
-        while let Some(key) = expected.get(progress.index)
-            && let Some((at, value)) = self.field(line, key, progress.at, written)
+        while let [key, later @ ..] = keys
+            && let Some((next, [start, end])) = self.field(key, at, written)
         {
-            progress.at = at;
-            progress.index += 1;
+            at = next;
+            keys = later;
             if key.is_picked {
-                picked.clear();
-                picked.extend_from_slice(&self.fields[value.clone()]);
+                self.fields[start..end].clone_into(picked);
                 if !keeps_picked {
                     progress.dropped += 1;
                     continue;
                 }
             }
-            written = value.end;
+            written = end;
         }
         out.extend_from_slice(&self.fields[..written]);
-        progress
+        progress.at = at;
+        progress.index = progress.index.max(expected.len() - keys.len());
     }
 
     /// Returns the index in the line after the field, and where its value was written.
     #[inline(always)]
-    fn field(&mut self, line: &[u8], key: &Expected, at: usize, written: usize) -> Option<(usize, Range<usize>)> {
-        let at = at + key.length_in(line.get(at..)?)?;
-        let room: &mut [u8; FIELD_ROOM] = self.fields.get_mut(written..)?.first_chunk_mut()?;
-        let key_length = key.write_to(room.first_chunk_mut()?).min(Expected::MAX_BYTES);
-        let room = room[key_length..].first_chunk_mut()?;
-        let (read, length) = match line.get(at..)? {
-            [b'"', text @ ..] => string(text, distance_to_stop(&self.stops, at + 1)?, room)?,
-            text @ [b'0'..=b'9', ..] => number(text, room)?,
-            text => word(text, room)?,
+    fn field(&mut self, key: &Expected, at: usize, written: usize) -> Option<(usize, [usize; 2])> {
+        (at < MAX_LINE_BYTES && written < MAX_LINE_BYTES).then_some(())?;
+        let (read, length) = key.copy(self.line[at..].first_chunk()?, self.fields[written..].first_chunk_mut()?)?;
+        let at = at + usize::from(read);
+        let start = written + usize::from(length);
+        let text: &Item = self.line[at..].first_chunk()?;
+        let room: &mut Item = self.fields[start..].first_chunk_mut()?;
+        let (read, length) = match text[0] {
+            b'"' => string(text, distance_to_stop(&self.stops, at + 1)?.try_into().ok()?, room)?,
+            b'0'..=b'9' => number(text, room)?,
+            _ => word(text, room)?,
         };
-        let start = written + key_length;
-        Some((at + read, start..start + length))
+        Some((at + read, [start, start + length]))
     }
 }
 
-type ValueRoom = [u8; FIELD_ROOM - Expected::MAX_BYTES];
-
 #[inline(always)]
-fn distance_to_stop(stops: &[u8], start: usize) -> Option<usize> {
-    let mut at = start;
-    loop {
-        let word = u64::from_le_bytes(*stops.get(at / 8..)?.first_chunk()?) >> (at % 8);
-        if word != 0 {
-            return Some(at - start + word.trailing_zeros() as usize);
-        }
-        at += WORD_BITS;
+fn distance_to_stop(stops: &[u8; ROOM / 8], start: usize) -> Option<usize> {
+    let word = |at: usize| Some(u64::from_le_bytes(*stops.get(at / 8..)?.first_chunk()?) >> (at % 8));
+    let mut distance = 0;
+    let mut found = word(start)?;
+    while found == 0 {
+        distance += WORD_BITS;
+        found = word(start + distance)?;
     }
+    Some(distance + found.trailing_zeros() as usize)
 }
 
 /// Like `number` and `word`, returns how many bytes were read and how many were written.
 #[inline(always)]
-fn string(text: &[u8], length: usize, room: &mut ValueRoom) -> Option<(usize, usize)> {
-    let short_length = u8::try_from(length).ok().filter(|_| text.get(length) == Some(&b'"'))?;
+fn string(text: &Item, short_length: u8, room: &mut Item) -> Option<(usize, usize)> {
+    let length = usize::from(short_length);
+    (text[1 + length] == b'"').then_some(())?;
     room[..2].copy_from_slice(&[if length < 32 { 0xa0 | short_length } else { 0xd9 }, short_length]);
     let header = 1 + usize::from(length >= 32);
-    match text.first_chunk::<BLOCK>() {
-        Some(block) if length <= BLOCK => *room[header..].first_chunk_mut()? = *block,
-        _ => room[header..][..length].copy_from_slice(&text[..length]),
+    room[header..][..BLOCK].copy_from_slice(&text[1..][..BLOCK]);
+    if length > BLOCK {
+        room[2..][..length].copy_from_slice(&text[1..][..length]);
     }
     Some((length + 2, header + length))
 }
 
 /// Takes up to fifteen digits. They and their power of ten are exact as floats, so the quotient is correctly rounded.
 #[inline(always)]
-fn number(text: &[u8], room: &mut ValueRoom) -> Option<(usize, usize)> {
+fn number(text: &Item, room: &mut Item) -> Option<(usize, usize)> {
     const POWERS: [u32; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
     let (mut whole, mut point) = digits(text)?;
     if point == 8 {
@@ -174,7 +182,7 @@ fn digits(text: &[u8]) -> Option<(u64, usize)> {
 }
 
 #[inline(always)]
-fn word(text: &[u8], room: &mut ValueRoom) -> Option<(usize, usize)> {
+fn word(text: &Item, room: &mut Item) -> Option<(usize, usize)> {
     let length;
     (length, room[0]) = match text {
         [b'n', b'u', b'l', b'l', ..] => (4, 0xc0),

@@ -102,10 +102,15 @@ impl Expected {
         out.truncate(end);
     }
 
-    /// Writes the key with padding after it, and returns its length.
+    /// Like `length_in` and then `write`, with padding after the key. Returns the bytes read and written.
     #[inline(always)]
-    pub fn write_to(&self, room: &mut [u8; Expected::MAX_BYTES]) -> usize {
-        *room = self.encoded;
-        self.encoded_length.into()
+    pub fn copy(&self, text: &[u8; Self::MAX_BYTES], room: &mut [u8; Self::MAX_BYTES]) -> Option<(u8, u8)> {
+        self.length_in(text)?;
+        // A key is never longer in msgpack than with its quotes and colon.
+        room[..16].copy_from_slice(&self.encoded[..16]);
+        if self.lead_length > 16 {
+            *room = self.encoded;
+        }
+        Some((self.lead_length, self.encoded_length))
     }
 }

@@ -170,9 +170,9 @@ impl JsonReader<'_> {
         let is_loaded = self.utf8.is_some() && lines.flat.load(self.bytes);
         loop {
             if is_loaded {
-                let picked = (&mut lines.picked, lines.keeps_picked);
-                Progress { at, index, dropped } =
-                    lines.flat.read((self.bytes, &lines.expected), Progress { at, index, dropped }, picked, out);
+                let mut progress = Progress { at, index, dropped };
+                lines.flat.read(&lines.expected, &mut progress, (&mut lines.picked, lines.keeps_picked), out);
+                Progress { at, index, dropped } = progress;
             }
             let key_start = out.len();
             let is_picked = match lines.expected.get(index) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::event::{Raw, Record, Text, Value, decode, encode};
+use crate::event::{Raw, Record, Text, Value, decode, encode, scan};
 
 /// A change moves all later fields, so larger maps take the slow path, which records changes separately.
 pub const MAX_BYTES: usize = 16 << 10;
@@ -18,14 +18,14 @@ pub struct SmallMap {
     count: usize,
     /// Where each field starts in `bytes`, and then where the last one ends.
     starts: [u16; MAX_FIELDS + 1],
-    fingerprints: [u16; MAX_FIELDS],
+    fingerprints: [u8; MAX_FIELDS],
     bytes: [u8; HEADER + MAX_BYTES],
 }
 
 /// A cheap hash that distinguishes most names.
 #[inline(always)]
-fn fingerprint(name: &[u8]) -> u16 {
-    u16::from_le_bytes([name.len() as u8, name.last().copied().unwrap_or(0)])
+fn fingerprint(name: &[u8]) -> u8 {
+    (name.len() as u8).wrapping_mul(37).wrapping_add(name.last().copied().unwrap_or(0))
 }
 
 impl SmallMap {
@@ -101,13 +101,20 @@ impl SmallMap {
     #[inline(always)]
     fn find(&self, name: &[u8], first: usize) -> Option<(usize, Range<usize>)> {
         let wanted = fingerprint(name);
-        (first..self.count).filter(|&place| self.fingerprints[place] == wanted).find_map(|place| {
+        let mut place = first;
+        loop {
+            let searched = &self.fingerprints[..self.count.next_multiple_of(scan::LANES)];
+            place = scan::find(searched, place, |block| scan::byte(block, wanted));
+            (place < self.count).then_some(())?;
             let start = self.start(place);
             let end = self.start(place + 1);
             let field = &self.bytes[start..end];
             let key_length = decode::short_length(field).or_else(|| decode::value_length(field).ok())?;
-            (Raw::new(field).as_text() == Some(name)).then_some((place, start + key_length..end))
-        })
+            if Raw::new(field).as_text() == Some(name) {
+                return Some((place, start + key_length..end));
+            }
+            place += 1;
+        }
     }
 
     /// Replaces the bytes in `old`. `next` is the index of the first field after them.

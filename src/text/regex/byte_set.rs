@@ -6,12 +6,11 @@ use crate::event::scan;
 
 const MAX_RANGES: usize = 4;
 
-#[derive(Clone, Copy)]
 pub enum ByteSet {
     All,
     AllBut(u8),
-    /// The first byte of each range, and its distance from the last. A set of fewer ranges repeats one.
-    Ranges([[u8; 2]; MAX_RANGES]),
+    /// The first byte of each range and its distance from the last, in every lane. A set of fewer ranges repeats one.
+    Ranges(Box<[[u8x16; 2]; MAX_RANGES]>),
 }
 
 impl ByteSet {
@@ -31,17 +30,13 @@ impl ByteSet {
             start += run.len();
         }
         let fits = (1..=MAX_RANGES).contains(&ranges.len());
-        fits.then(|| Self::Ranges(std::array::from_fn(|index| ranges[index % ranges.len()])))
+        fits.then(|| {
+            Self::Ranges(Box::new(std::array::from_fn(|index| ranges[index % ranges.len()].map(u8x16::splat))))
+        })
     }
 
     pub fn contains(&self, byte: u8) -> bool {
         self.end_of_run(&[byte], 0) == 1
-    }
-
-    /// Whether it has the bytes beyond ASCII. A set that is written in ASCII has all of them or none.
-    #[inline]
-    pub fn has_high_bytes(&self) -> bool {
-        !matches!(self, Self::Ranges(ranges) if ranges.iter().all(|[first, span]| (first + span).is_ascii()))
     }
 
     /// The index of the first byte from `at` on that is not a member, or else the length of `bytes`.
@@ -51,11 +46,8 @@ impl ByteSet {
             Self::All => bytes.len(),
             Self::AllBut(stop) => scan::find_byte(bytes, at, stop),
             Self::Ranges(ref ranges) => scan::find(bytes, at, |block| {
-                let within = |[first, span]: [u8; 2]| {
-                    let distance = block - u8x16::splat(first);
-                    distance.min(u8x16::splat(span)).simd_eq(distance)
-                };
-                !(within(ranges[0]) | within(ranges[1]) | within(ranges[2]) | within(ranges[3]))
+                let beyond = |[first, span]: [u8x16; 2]| (block - first).saturating_sub(span);
+                !scan::byte(beyond(ranges[0]).min(beyond(ranges[1])).min(beyond(ranges[2]).min(beyond(ranges[3]))), 0)
             }),
         }
     }

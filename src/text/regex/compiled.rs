@@ -61,6 +61,11 @@ impl Regex {
         self.0.flags
     }
 
+    /// For each byte, whether a single line that starts with it may match.
+    pub fn line_starts(&self) -> [bool; 256] {
+        std::array::from_fn(|byte| !self.0.one_pass().is_some_and(|one_pass| one_pass.rules_out_line(byte as u8)))
+    }
+
     /// How many groups have a number.
     pub fn groups(&self) -> usize {
         self.0.slots_by_number.len() - 1

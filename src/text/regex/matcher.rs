@@ -132,8 +132,11 @@ impl Captures<'_> {
 
     #[inline]
     fn last_set(&self, slots: &[usize]) -> Option<Range<usize>> {
-        let [start, end] =
-            slots.iter().rev().map(|&slot| self.offsets[slot]).find(|[start, _]| *start != usize::MAX)?;
+        let is_set = |&&[start, _]: &&[usize; 2]| start != usize::MAX;
+        let &[start, end] = match *slots {
+            [slot] => self.offsets.get(slot).filter(is_set),
+            _ => slots.iter().rev().filter_map(|&slot| self.offsets.get(slot)).find(is_set),
+        }?;
         Some(start..end)
     }
 }

@@ -16,7 +16,7 @@ const MAX_PATTERN_BYTES: usize = 4096;
 pub struct OnePass {
     steps: Vec<Step>,
     anchor: Anchor,
-    /// How many steps lie on every path, so that their failure rules out a match at this start.
+    /// The steps below this index lie on every path, so their failure rules out a match at this start.
     certain_steps: usize,
 }
 
@@ -31,6 +31,8 @@ struct Step {
     /// Gets the position before the action. It is an index into the groups' offsets, where 0 belongs to no group.
     offset_index: usize,
     action: Action,
+    /// The steps of one byte that follow: the `offset_index` of the first, and their bytes.
+    delimiter: Option<(usize, Vec<u8>)>,
 }
 
 enum Action {
@@ -62,7 +64,44 @@ impl OnePass {
         let mut planner =
             Planner { cursor: RegexCursor(&pattern[mode.len()..]), mode, plan, slots: 0, is_after_lazy_run: false };
         planner.sequence()?;
-        (planner.cursor.0.is_empty() && !planner.is_after_lazy_run).then_some(planner.plan)
+        (planner.cursor.0.is_empty() && !planner.is_after_lazy_run).then(|| planner.plan.with_delimiters())
+    }
+
+    /// Joins each step of one byte to the step before it, which saves a turn of the loop in `run`. The first
+    /// `certain_steps` stay apart, since a delimiter that fails leaves the decision to the engine.
+    fn with_delimiters(mut self) -> Self {
+        let mut steps = Vec::<Step>::new();
+        for (index, step) in std::mem::take(&mut self.steps).into_iter().enumerate() {
+            match (steps.last_mut(), &step.action) {
+                (Some(Step { delimiter: Some((_, bytes)), .. }), &Action::Byte(byte)) if step.offset_index == 0 => {
+                    bytes.push(byte)
+                }
+                (Some(Step { delimiter: delimiter @ None, .. }), &Action::Byte(byte))
+                    if index >= self.certain_steps =>
+                {
+                    *delimiter = Some((step.offset_index, vec![byte]))
+                }
+                _ => steps.push(step),
+            }
+        }
+        Self { steps, ..self }
+    }
+
+    /// Whether a line that starts with this byte cannot match.
+    pub fn rules_out_line(&self, first_byte: u8) -> bool {
+        let first_action =
+            self.steps.iter().take(self.certain_steps).find(|step| !matches!(step.action, Action::Nothing));
+        self.anchor != Anchor::None
+            && first_action.is_some_and(|step| match &step.action {
+                Action::Byte(byte) => *byte != first_byte,
+                Action::OneOf(literals) => {
+                    literals.iter().all(|text| text.first().is_some_and(|&byte| byte != first_byte))
+                }
+                Action::Run { set, least } | Action::Counted { set, least, .. } => {
+                    *least > 0 && !set.contains(first_byte)
+                }
+                _ => false,
+            })
     }
 
     /// Whether the subject has a match, whose groups are then in `offsets`. `None` if the engine must decide.
@@ -70,32 +109,30 @@ impl OnePass {
     pub fn run(&self, subject: &[u8], offsets: &mut [[usize; 2]]) -> Option<bool> {
         let offsets = offsets.as_flattened_mut();
         let mut at = 0;
-        for (index, step) in self.steps.iter().enumerate() {
-            offsets[step.offset_index] = at;
-            let rest = &subject[at..];
+        for step in &self.steps {
+            *offsets.get_mut(step.offset_index)? = at;
             let end = match step.action {
-                Action::Nothing => Some(at),
-                Action::Byte(byte) => (rest.first() == Some(&byte)).then_some(at + 1),
-                Action::OneOf(ref literals) => {
-                    let is_next = |literal: &&Vec<u8>| rest.iter().take(literal.len()).eq(*literal);
-                    literals.iter().find(is_next).map(|literal| at + literal.len())
-                }
                 Action::Run { ref set, least } => Some(set.end_of_run(subject, at)).filter(|end| end - at >= least),
-                Action::Counted { ref set, least, most } => {
-                    let length = set.end_of_run(&rest[..rest.len().min(most.max(scan::LANES))], 0).min(most);
-                    (!set.has_high_bytes() || rest[..length].is_ascii()).then_some(())?;
-                    (length >= least).then_some(at + length)
-                }
-                Action::LineEnd => matches!(rest, [] | [b'\n', ..]).then_some(at),
-                Action::TextEnd => rest.is_empty().then_some(at),
+                Action::Byte(byte) => (subject.get(at) == Some(&byte)).then_some(at + 1),
+                ref other => other.length_in(subject.get(at..)?)?.map(|length| at + length),
             };
-            match end {
-                Some(end) => at = end,
-                None => return (index < self.certain_steps && self.has_one_start(subject)).then_some(false),
+            at = match end {
+                Some(end) => end,
+                None => return (self.is_certain(step) && self.has_one_start(subject)).then_some(false),
+            };
+            if let Some((offset_index, bytes)) = &step.delimiter {
+                *offsets.get_mut(*offset_index)? = at;
+                for byte in bytes {
+                    at = (subject.get(at) == Some(byte)).then_some(at + 1)?;
+                }
             }
         }
-        offsets[..2].copy_from_slice(&[0, at]);
+        *offsets.first_chunk_mut()? = [0, at];
         Some(true)
+    }
+
+    fn is_certain(&self, step: &Step) -> bool {
+        self.steps.iter().take(self.certain_steps).any(|certain| std::ptr::eq(certain, step))
     }
 
     #[inline]
@@ -106,6 +143,26 @@ impl OnePass {
             Anchor::LineStart => scan::find_byte(subject, 0, b'\n') + 1 >= subject.len(),
             Anchor::TextStart => true,
         }
+    }
+}
+
+impl Action {
+    /// How many bytes at the start of `text` it takes, if it matches. `None` if the engine must decide.
+    #[inline(never)]
+    fn length_in(&self, text: &[u8]) -> Option<Option<usize>> {
+        Some(match *self {
+            Self::OneOf(ref literals) => {
+                literals.iter().find(|literal| text.iter().take(literal.len()).eq(*literal)).map(Vec::len)
+            }
+            Self::Counted { ref set, least, most } => {
+                let length = set.end_of_run(&text[..text.len().min(most.max(scan::LANES))], 0).min(most);
+                text[..length].is_ascii().then_some((length >= least).then_some(length))?
+            }
+            Self::LineEnd => matches!(text, [] | [b'\n', ..]).then_some(0),
+            Self::TextEnd => text.is_empty().then_some(0),
+            Self::Nothing => Some(0),
+            Self::Byte(_) | Self::Run { .. } => return None,
+        })
     }
 }
 
@@ -200,13 +257,13 @@ impl Planner<'_> {
         }
         match steps.last_mut() {
             Some(last @ Step { action: Action::Nothing, .. }) => last.action = action,
-            _ => steps.push(Step { offset_index: 0, action }),
+            _ => steps.push(Step { offset_index: 0, action, delimiter: None }),
         }
         Some(())
     }
 
     fn save(&mut self, offset_index: usize) {
-        self.plan.steps.push(Step { offset_index, action: Action::Nothing });
+        self.plan.steps.push(Step { offset_index, action: Action::Nothing, delimiter: None });
     }
 
     /// The index of the step that gets the next action.
@@ -296,6 +353,7 @@ mod tests {
     fn it_finds_what_the_engine_finds() {
         let mut random = fastrand::Rng::with_seed(28);
         let mut decided = [0; 2];
+        let mut ruled_out = 0;
         for _ in 0..12_000 {
             let source = random.choice(["^", "^", r"\A", ""]).unwrap().to_owned() + &source(&mut random, 2);
             let regex = Regex::new(&source, Flags { dot_all: random.u8(..4) == 0, ..Flags::default() }).unwrap();
@@ -306,6 +364,11 @@ mod tests {
                 let pieces: [&[u8]; 10] =
                     [b"a", b"a", b"b", b" ", b" ", b"1", b"\n", "é".as_bytes(), b"\xff", b"aaaaaaaaaaaaaaaaa"];
                 let subject = Vec::from_iter((0..random.usize(..7)).flat_map(|_| pieces[random.usize(..10)]).copied());
+                let line = subject.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+                if line.first().is_some_and(|&byte| one_pass.rules_out_line(byte)) {
+                    matcher.each_match(line, 0, |_| panic!("{regex:?} matches \"{}\"", line.escape_ascii())).unwrap();
+                    ruled_out += 1;
+                }
                 let mut offsets = vec![[usize::MAX; 2]; regex.0.slots];
                 let Some(is_found) = one_pass.run(&subject, &mut offsets) else { continue };
                 let mut expected = None;
@@ -319,7 +382,7 @@ mod tests {
                 decided[usize::from(is_found)] += 1;
             }
         }
-        assert!(decided.iter().all(|&count| count > 10_000), "{decided:?}");
+        assert!(decided.iter().all(|&count| count > 10_000) && ruled_out > 5000, "{decided:?} {ruled_out}");
     }
 
     #[test]

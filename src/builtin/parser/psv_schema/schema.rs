@@ -140,16 +140,16 @@ impl Schema {
         let mut start = 0;
         (self.is_all_text && count < 16 && cells.len() == self.columns.len()).then_some(())?;
         for (&(_, end), cell) in self.columns.iter().zip(cells) {
-            record.copy(&self.encoded[start..], end - start)?;
+            let key = (&self.encoded[start..], end - start);
             start = end;
             match cell {
-                Cell::Plain(range) => record.text(line, range.clone())?,
-                Cell::Empty => record.text(line, 0..0)?,
+                Cell::Plain(range) => record.field(key, line, range.clone())?,
+                Cell::Empty => record.field(key, line, 0..0)?,
                 Cell::Escaped(_) => return None,
             }
         }
         if self.added_count > 0 {
-            record.copy(&self.encoded[start..], self.added().len())?;
+            record.copy(self.added())?;
         }
         record.finish(count, out)
     }

@@ -193,7 +193,6 @@ impl Framer {
     ) -> Option<usize> {
         let text = Text::new(lines.bytes);
         let last_end = lines.bytes.last().is_some_and(|&byte| byte != b'\n').then_some(lines.bytes.len());
-        let mut record_start = None;
         let mut first_line = None;
         let mut line_count = 0;
         let mut start = 0;
@@ -207,12 +206,11 @@ impl Framer {
                 line_count = 0;
             } else if first_line.is_none() {
                 self.join((line, false), lines.path, partial, &mut None, out);
-                record_start = if partial.lines == 1 { Some(start) } else { record_start };
             }
             line_count += 1;
             start = end;
         }
-        let Some(first) = first_line else { return record_start };
+        let first = first_line?;
         partial.push(text.slice(first..start));
         partial.lines = line_count;
         Some(first)

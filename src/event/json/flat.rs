@@ -7,7 +7,7 @@
 
 use wide::u8x16;
 
-use super::lines::Expected;
+use super::expected::Expected;
 use crate::event::encode;
 use crate::event::scan::{self, LANES};
 

@@ -1,5 +1,6 @@
 //! JSON text straight to msgpack and back, with no value tree in between.
 
+mod expected;
 mod flat;
 mod items;
 mod lines;

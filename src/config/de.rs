@@ -126,8 +126,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Deserializes this field, and gives any error its place. Inlined, it would be repeated for every parameter.
-    #[inline(never)]
+    /// Deserializes this field, and gives any error its place.
     fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, ReadError> {
         let Self { parent, name, value, .. } = self;
         let section = self.sections.first().copied();
@@ -260,7 +259,6 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         self.0.front().map(|field| seed.deserialize(field.name.into_deserializer())).transpose()
     }
 
-    #[inline(never)]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, ReadError> {
         self.0.pop_front().expect("serde asks for a value only after its key").read(seed)
     }

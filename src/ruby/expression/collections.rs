@@ -100,23 +100,15 @@ impl<'a> List<'a> {
     }
 
     /// Borrows the items mutably. No other method may be called until the borrow ends.
-    #[inline(always)]
     pub fn open(&self, machine: &Machine<'a>) -> Outcome<RefMut<'_, ArenaVec<'a, Object<'a>>>> {
-        if self.packed().is_some() {
-            self.unpack(machine)?;
-        }
-        Ok(self.items.borrow_mut())
-    }
-
-    fn unpack(&self, machine: &Machine<'a>) -> Outcome<()> {
+        let mut items = self.items.borrow_mut();
         if let Some(Value::Array(packed)) = self.packed().map(Raw::value) {
-            let mut items = self.items.borrow_mut();
             machine.spend(packed.len() * 3 * STEP)?;
             items.reserve(packed.len());
             items.extend(packed.iter().map(|item| machine.unpack(item)));
             self.packed.set(None);
         }
-        Ok(())
+        Ok(items)
     }
 
     /// Visits the items by index, so that it sees the changes that a block makes on the way, as Ruby does.
@@ -137,7 +129,6 @@ impl<'a> List<'a> {
         Ok(position(index, items.len()).and_then(|at| items.get(at).copied()))
     }
 
-    #[inline]
     pub fn push(&self, machine: &Machine<'a>, item: Object<'a>) -> Outcome<()> {
         machine.spend(2 * STEP)?;
         self.open(machine)?.push(item);

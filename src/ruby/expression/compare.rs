@@ -78,20 +78,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Like `compare`, but fails if the two are not comparable.
-    #[inline]
     pub(super) fn order(&self, left: Object<'a>, right: Object<'a>) -> Outcome<Ordering> {
-        let exact_float = |number| match number {
-            Object::Float(number) => Some(number),
-            Object::Int(number) => i32::try_from(number).ok().map(f64::from),
-            _ => None,
-        };
-        match exact_float(left).zip(exact_float(right)).and_then(|(left, right)| left.partial_cmp(&right)) {
-            Some(order) => self.spend(STEP / 4).map(|()| order),
-            None => self.order_of_any(left, right),
-        }
-    }
-
-    fn order_of_any(&self, left: Object<'a>, right: Object<'a>) -> Outcome<Ordering> {
         self.compare(left, right)?.ok_or_else(|| {
             let [left, right] = [left, right].map(|object| object.class().name());
             Class::ArgumentError.with(format_args!("comparison of {left} with {right} failed"))

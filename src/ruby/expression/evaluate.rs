@@ -22,33 +22,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Like `evaluate`, but the commonest literals take no call.
-    #[inline(always)]
-    fn operand(&'a self, node: &'a Node) -> Outcome<Object<'a>> {
-        match node {
-            Node::Int(number) => self.spend(STEP).map(|()| Object::Int(*number)),
-            Node::Str(text) => self.spend(STEP).map(|()| self.object(text.as_slice())),
-            _ => self.evaluate(node),
-        }
-    }
-
-    /// Most nodes are calls and fields. They skip `evaluate_any`, which has a large stack frame to set up.
-    #[inline(always)]
     fn evaluate(&'a self, node: &'a Node) -> Outcome<Object<'a>> {
         self.spend(STEP)?;
-        match node {
-            Node::Call(site) => self.call(site),
-            Node::Field(name) => self.field(name),
-            _ => self.evaluate_any(node),
-        }
-    }
-
-    #[inline(never)]
-    fn field(&'a self, name: &'a [u8]) -> Outcome<Object<'a>> {
-        self.record().field(self, name).map(Object::from)
-    }
-
-    fn evaluate_any(&'a self, node: &'a Node) -> Outcome<Object<'a>> {
         match node {
             Node::Nil => Ok(Object::Nil),
             Node::Bool(value) => Ok(Object::Bool(*value)),
@@ -73,7 +48,7 @@ impl<'a> Machine<'a> {
             }
             Node::Range { ends, is_exclusive } => self.range(ends, *is_exclusive),
             Node::Predefined(name) => self.predefined(*name),
-            Node::Field(name) => self.field(name),
+            Node::Field(name) => self.record().field(self, name).map(Object::from),
             Node::BareField(name) => self.record().field(self, name.as_bytes())?.ok_or_else(|| {
                 Class::NameError.with(format_args!("`{name}` is neither a variable nor a field of the record"))
             }),
@@ -168,7 +143,7 @@ impl<'a> Machine<'a> {
         let values = self.arena.alloc_slice_fill_copy(site.arguments.len() + site.keywords.len(), Object::Nil);
         let nodes = site.arguments.iter().chain(site.keywords.iter().map(|(_, node)| node));
         for (value, node) in values.iter_mut().zip(nodes) {
-            *value = self.operand(node)?;
+            *value = self.evaluate(node)?;
         }
         let (arguments, keywords) = values.split_at(site.arguments.len());
         site.dispatch.run(&Call { machine: self, site, this, arguments, keywords })

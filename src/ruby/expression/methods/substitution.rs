@@ -2,10 +2,9 @@
 
 use super::search::MatchData;
 use super::{Call, MANY, Table, methods, row};
-use crate::event::scan;
 use crate::ruby::expression::class::Class;
 use crate::ruby::expression::fault::{Fault, Outcome};
-use crate::ruby::expression::machine::{Machine, STEP};
+use crate::ruby::expression::machine::Machine;
 use crate::ruby::expression::object::Object;
 use crate::ruby::expression::strings::{Encoded, StringBuilder};
 use crate::text::convert::{is_space, skip_spaces};
@@ -143,22 +142,6 @@ fn split<'a>(call: &Call<'a>) -> Outcome<Object<'a>> {
                 push(character)?;
                 rest = &rest[character.len()..];
             }
-        }
-        // In these encodings an ASCII byte is always a whole character.
-        Some(&[byte]) if byte.is_ascii() && text.needs_no_conversion() && separator.text()?.needs_no_conversion() => {
-            let mut fields = list.open(machine)?;
-            fields.reserve(8);
-            let mut start = 0;
-            machine.spend(rest.len())?;
-            while fields.len() < max_splits
-                && let end = scan::find_byte(rest, start, byte)
-                && end < rest.len()
-            {
-                machine.spend(4 * STEP)?;
-                fields.push(machine.object(text.part(start..end)));
-                start = end + 1;
-            }
-            rest = &rest[start..];
         }
         _ => {
             let mut done = 0;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Block, EventTime, Raw, Receipt, Record, decode};
+use super::{Block, EventTime, Raw, Receipt, Record, decode, encode};
 
 /// The name by which events are routed, such as `app.access`.
 pub type Tag = Arc<str>;
@@ -179,6 +179,14 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
+    /// Appends the entry with its time in whole seconds, which is all that Fluentd 0.12 reads.
+    #[inline]
+    pub(crate) fn write_with_integer_time(self, out: &mut Vec<u8>) {
+        encode::array_header(out, 2);
+        encode::int(out, self.time.seconds());
+        out.extend_from_slice(self.record.raw().bytes());
+    }
+
     /// An event of the same time with another record, whose bytes replace those of `entry`.
     pub(crate) fn with_record<'a>(self, record: Record<'_>, entry: &'a mut Vec<u8>) -> Event<'a> {
         entry.clear();

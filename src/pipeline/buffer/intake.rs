@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::settings::Settings;
-use crate::event::{Block, Entries, Event, Raw, Tag, encode};
+use crate::event::{Block, Entries, Event, Raw, Tag};
 use crate::plugin::{Bypass, ChunkFormatter, ChunkKey, Formatter, Gate, Inject, Piece};
 
 /// A batch enters a buffer whole, so it must not create more chunks than a buffer may have.
@@ -85,9 +85,7 @@ impl Intake {
                     continue;
                 }
             } else if self.time_as_integer {
-                encode::array_header(&mut piece.bytes, 2);
-                encode::int(&mut piece.bytes, event.time.seconds());
-                piece.bytes.extend_from_slice(event.record.raw().bytes());
+                event.write_with_integer_time(&mut piece.bytes);
             } else {
                 piece.bytes.extend_from_slice(event.bytes);
             }

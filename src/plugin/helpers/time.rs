@@ -281,8 +281,7 @@ impl TimeParser {
         let is_same = same_bytes(&text[..start], &self.last_text[..start])
             && text[end..].iter().eq(&self.last_text[end..])
             && digits.iter().all(u8::is_ascii_digit);
-        let digit = |index: usize| digits.get(index).map_or(0, |digit| u32::from(digit - b'0'));
-        let nanos = is_same.then(|| (0..9).fold(0, |nanos, index| nanos * 10 + digit(index)))?;
+        let nanos = is_same.then(|| text::nanoseconds(digits))?;
         Some(EventTime::new(self.last_time?.seconds(), nanos))
     }
 

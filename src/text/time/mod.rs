@@ -14,7 +14,7 @@ mod zone_table;
 pub use calendar::{DAY, MONTHS, WallTime, days_since_1970};
 pub use fields::TimeFields;
 pub use freeform::{parse_fields, parse_time, parse_time_and_offset};
-pub use rfc3339::Rfc3339;
+pub use rfc3339::{Rfc3339, nanoseconds};
 pub use strftime::{Strftime, TimeWriter};
 pub use strptime::Strptime;
 pub use zone::Zone;

@@ -41,8 +41,14 @@ impl Rfc3339 {
 #[inline]
 fn fraction(text: &[u8]) -> Option<(u32, &[u8])> {
     let (digits, rest) = text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).filter(|&count| count > 0)?);
+    Some((nanoseconds(digits), rest))
+}
+
+/// `digits` are the ASCII digits after a decimal point. Those after the ninth are ignored.
+#[inline]
+pub fn nanoseconds(digits: &[u8]) -> u32 {
     let digit = |index: usize| digits.get(index).map_or(0, |digit| u32::from(digit - b'0'));
-    Some(((0..9).fold(0, |nanos, index| nanos * 10 + digit(index)), rest))
+    (0..9).fold(0, |nanos, index| nanos * 10 + digit(index))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use twox_hash::XxHash3_128;
 
 use super::params::Params;
-use crate::event::{Block, Compression, Entries, Event, Events, Raw, Value, encode};
+use crate::event::{Block, Compression, Entries, Event, Events, Raw, Value};
 use crate::metrics::warn_throttled;
 use crate::net::forward::Envelope;
 use crate::plugin::{Chunk, ChunkReadError, WriteError};
@@ -152,9 +152,7 @@ fn has_integer_times(chunk: &Chunk) -> bool {
 /// The new event's bytes replace those of `entry`.
 fn with_integer_time<'a>(event: Event<'a>, entry: &'a mut Vec<u8>) -> Event<'a> {
     entry.clear();
-    encode::array_header(entry, 2);
-    encode::int(entry, event.time.seconds());
-    entry.extend_from_slice(event.record.raw().bytes());
+    event.write_with_integer_time(entry);
     Event { bytes: entry, ..event }
 }
 

@@ -1,8 +1,8 @@
 //! The public methods of requests and responses, which keep hyper's types out of the API.
 
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::net::http::client::{Error, Origin, Request, Response, basic_authorization};
+use crate::net::http::client::{Error, Origin, Request, Response};
 
 impl Request {
     /// A request for an absolute `http` or `https` URL. Credentials in the URL are not sent.
@@ -27,11 +27,6 @@ impl Request {
         let value = HeaderValue::from_bytes(value.as_ref()).map_err(Error::invalid)?;
         self.0.headers_mut().try_append(name, value).map_err(Error::invalid)?;
         Ok(self)
-    }
-
-    /// Adds basic authentication, and masks the encoded credentials in the agent's log.
-    pub fn with_basic_auth(self, user: &str, password: &str) -> Result<Self, Error> {
-        self.with_header(AUTHORIZATION.as_str(), basic_authorization(user.as_bytes(), password.as_bytes()))
     }
 
     /// A copy of this request with another body. An output can so check its URL and headers once, at load.
@@ -73,11 +68,11 @@ mod tests {
         let url = format!("http://127.0.0.1:{}/in", server.port);
         let request = || Request::new("PUT", &url, b"line".into()).unwrap();
         let client = Client::new(Options::default()).unwrap();
-        let complete = request().with_header("x-a", "b").unwrap().with_basic_auth("me", "p@ss").unwrap();
+        let complete = request().with_header("x-a", "b").unwrap();
         let response = client.send(complete).await.unwrap();
         assert_eq!((response.status(), response.header("X-ID"), &*response.body), (201, Some(&b"7"[..]), &b"ok"[..]));
         let received = &server.requests()[0];
-        let lines = ["PUT /in HTTP/1.1", "X-A: b", "Authorization: Basic bWU6cEBzcw=="];
+        let lines = ["PUT /in HTTP/1.1", "X-A: b"];
         assert!(lines.iter().all(|line| received.has(line)) && received.body == b"line");
 
         let refusal = request().with_header("x-a", "secret\r\n").err();

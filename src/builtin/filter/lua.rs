@@ -16,7 +16,7 @@ use crate::config::{self, Seconds};
 use crate::event::{Batch, Entries, Guarantee, Receipt, Retagged, Tag};
 use crate::metrics::warn_throttled;
 use crate::plugin::{Emitter, Filter, Filtered, Plugin, Pressure, Setup, Sink};
-use crate::runtime::lua::{Script, ScriptKind, ScriptOptions};
+use crate::runtime::lua::{FilterProgress, Script, ScriptKind, ScriptOptions};
 
 /// Passes each event to the function `filter` of a Lua script. See `docs/lua.md`.
 #[derive(Deserialize, JsonSchema)]
@@ -88,26 +88,27 @@ impl Filter for LuaFilter {
         }
         self.has_new_events = true;
         let mut retagged = Retagged::default();
-        let mut held = out.entries.bytes().len();
+        let mut progress = FilterProgress { rest: entries.iter(), held: out.entries.bytes().len() };
         let guarantee = out.receipt.guarantee();
         let mut retagged_receipts = vec![out.hold()];
         self.has_buffered_events |= guarantee == Guarantee::Buffered;
         self.script.locked(|script| {
             let had_state = script.interpreter().has_state();
             let mut has_absorbed = false;
-            for event in entries.iter() {
+            while let Some(event) = progress.rest.next() {
                 let interpreter = script.interpreter();
-                let before = held;
-                match interpreter.filter(tag, event, held) {
+                let (last, result) = interpreter.filter(tag, event, &mut progress, &mut out.entries);
+                let held_before = progress.held;
+                match result {
                     Ok(()) => interpreter.each_emitted(|emitted| {
-                        held += emitted.add_to(match emitted.tag {
+                        progress.held += emitted.add_to(match emitted.tag {
                             Some(new) if *new != **tag => retagged.group(0, new),
                             _ => &mut out.entries,
                         });
                     }),
-                    Err(reason) => out.reject(event, reason),
+                    Err(reason) => out.reject(last, reason),
                 }
-                has_absorbed |= held == before;
+                has_absorbed |= progress.held == held_before;
             }
             if had_state || script.interpreter().has_state() {
                 let checkpoint = script.checkpoint();

@@ -11,10 +11,14 @@ use crate::event::{Entries, Event, EventTime, Events};
 use crate::metrics::excerpt;
 use crate::plugin::{Chunk, WriteError};
 
-/// Even if the batch has reached the memory limit, a call may emit this many times its input, plus `MIN_ROOM`.
-const GROWTH: usize = 16;
-const MIN_ROOM: usize = 4 << 10;
 const REQUESTS_PER_EVENT: usize = 4;
+
+/// How far a filter has come in a batch.
+pub struct FilterProgress<'a> {
+    pub rest: Events<'a>,
+    /// The size of the output so far.
+    pub held: usize,
+}
 
 impl Interpreter {
     /// `held` is the size of the output of earlier calls for the same batch.
@@ -27,9 +31,7 @@ impl Interpreter {
     ) -> Result<T, String> {
         self.budget.refill(input_bytes);
         let mut emitted = self.emitted.lock();
-        emitted.clear();
-        emitted.room = self.settings.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + MIN_ROOM);
-        emitted.event_time = time;
+        emitted.start_call(input_bytes, held, time);
         emitted.may_emit = may_emit;
         drop(emitted);
         self.returned.1.clear();
@@ -41,13 +43,11 @@ impl Interpreter {
         .map_err(|error| self.recover(&error))
     }
 
-    #[inline]
-    fn with_event(&mut self, tag: &str, event: Event<'_>, wants_record: bool) -> mlua::Result<(Value, Value)> {
+    fn set_tag(&mut self, tag: &str) -> mlua::Result<()> {
         if self.last_tag.0 != tag {
             self.last_tag = (tag.into(), self.lua.create_string(tag)?);
         }
-        self.returned.0 = event.time;
-        self.caller.call((&self.entry, &self.last_tag.1), event, wants_record.then_some(&mut self.returned.1))
+        Ok(())
     }
 
     #[inline]
@@ -73,22 +73,50 @@ impl Interpreter {
     /// Returns whether the text gave any event.
     pub fn parse(&mut self, text: &[u8], now: EventTime, held: usize) -> Result<bool, String> {
         self.call((text.len(), held), (Some(now), MayEmit::Events), |interpreter| {
-            interpreter.take_returned(interpreter.entry.call(interpreter.lua.create_string(text)?)?)?;
+            interpreter.take_returned(interpreter.entry.function.call(interpreter.lua.create_string(text)?)?)?;
             Ok(!interpreter.emitted.lock().is_empty())
         })
     }
 
+    /// Filters `first`. As long as a call only returns its own record, that is appended to `out`, and the next event
+    /// follows at once. Returns the event and the result of the last call, which `each_emitted` is also about.
     #[inline]
-    pub fn filter(&mut self, tag: &str, event: Event<'_>, held: usize) -> Result<(), String> {
-        self.call((event.bytes.len(), held), (Some(event.time), MayEmit::Events), |interpreter| {
-            let returned = interpreter.with_event(tag, event, true)?;
-            interpreter.take_returned(returned)
-        })
+    pub fn filter<'a>(
+        &mut self,
+        tag: &str,
+        first: Event<'a>,
+        FilterProgress { rest, held }: &mut FilterProgress<'a>,
+        out: &mut Entries,
+    ) -> (Event<'a>, Result<(), String>) {
+        let mut event = first;
+        let result = self.call((event.bytes.len(), *held), (Some(event.time), MayEmit::Events), |interpreter| {
+            interpreter.set_tag(tag)?;
+            let Self { caller, entry, last_tag, budget, emitted, returned, memory_failures, .. } = interpreter;
+            let mut take_record = |record: &[u8]| {
+                let mut emitted = emitted.lock();
+                let may_go_on = emitted.is_empty() && budget.exhaustion().is_none();
+                let Some(next) = may_go_on.then(|| rest.next()).flatten() else {
+                    returned.0 = event.time;
+                    returned.1.extend_from_slice(record);
+                    return None;
+                };
+                *held += Emitted { tag: None, time: event.time, record }.add_to(out);
+                *memory_failures = memory_failures.saturating_sub(1);
+                budget.refill(next.bytes.len());
+                emitted.start_call(next.bytes.len(), *held, Some(next.time));
+                event = next;
+                Some(next)
+            };
+            let results = caller.call((entry, &last_tag.1), first, Some(&mut take_record))?;
+            interpreter.take_returned(results)
+        });
+        (event, result)
     }
 
     pub fn format(&mut self, tag: &str, event: Event<'_>, held: usize, out: &mut Vec<u8>) -> Result<(), String> {
         self.call((event.bytes.len(), held), (Some(event.time), MayEmit::Nothing), |interpreter| {
-            match interpreter.with_event(tag, event, false)?.0 {
+            interpreter.set_tag(tag)?;
+            match interpreter.caller.call((&interpreter.entry, &interpreter.last_tag.1), event, None)?.0 {
                 Value::String(text) if text.as_bytes().len() > interpreter.emitted.lock().room => {
                     return fail(OUTPUT_TOO_LARGE);
                 }
@@ -140,7 +168,7 @@ impl Interpreter {
                     Ok(())
                 };
                 about.set("reject", scope.create_function(reject)?)?;
-                match entry.call((chunk.key.tag.as_deref(), scope.create_function_mut(next_event)?, about))? {
+                match entry.function.call((chunk.key.tag.as_deref(), scope.create_function_mut(next_event)?, about))? {
                     (Value::Boolean(false), None) => fail("`write` returned false"),
                     (Value::Boolean(false) | Value::Nil, Some::<Value>(why)) => fail(why.to_string()?),
                     _ => Ok(()),

@@ -11,6 +11,9 @@ use crate::event::{self, Entries, EventTime, MAX_TAG_BYTES, Raw};
 /// The approximate memory that an event takes besides its record and tag.
 const OVERHEAD: usize = 64;
 const TAG_OVERHEAD: usize = 256;
+/// Even if the batch has reached the memory limit, a call may emit this many times its input, plus `MIN_ROOM`.
+const GROWTH: usize = 16;
+const MIN_ROOM: usize = 4 << 10;
 
 pub enum MayEmit {
     Nothing,
@@ -20,6 +23,7 @@ pub enum MayEmit {
 
 pub struct EmitBuffer {
     pub encoder: Encoder,
+    memory_limit: usize,
     /// How many more bytes the call may emit.
     pub room: usize,
     pub may_emit: MayEmit,
@@ -48,9 +52,10 @@ impl Emitted<'_> {
 }
 
 impl EmitBuffer {
-    pub fn new(encoder: Encoder) -> Self {
+    pub fn new(encoder: Encoder, memory_limit: usize) -> Self {
         Self {
             encoder,
+            memory_limit,
             room: 0,
             may_emit: MayEmit::Nothing,
             event_time: None,
@@ -90,6 +95,14 @@ impl EmitBuffer {
         Ok(())
     }
 
+    /// Prepares for a call. `held` is the size of the output of earlier calls for the same batch.
+    #[inline]
+    pub fn start_call(&mut self, input_bytes: usize, held: usize, time: Option<EventTime>) {
+        self.clear();
+        self.room = self.memory_limit.saturating_sub(held).max(GROWTH * input_bytes + MIN_ROOM);
+        self.event_time = time;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }
@@ -103,7 +116,7 @@ impl EmitBuffer {
     }
 
     #[inline]
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         const KEPT_BYTES: usize = 256 << 10;
         if self.events.is_empty() && self.records.capacity() <= KEPT_BYTES {
             return;
@@ -134,6 +147,11 @@ impl EmitBuffer {
 pub fn time_value(time: EventTime) -> Value {
     match time.nanos() {
         0 => Value::Integer(time.seconds()),
-        nanos => Value::Number(time.seconds() as f64 + f64::from(nanos) / 1e9),
+        _ => Value::Number(fractional_seconds(time)),
     }
+}
+
+#[inline]
+pub fn fractional_seconds(time: EventTime) -> f64 {
+    time.seconds() as f64 + f64::from(time.nanos()) / 1e9
 }

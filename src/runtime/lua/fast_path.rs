@@ -2,8 +2,9 @@
 //! takes a lock and a reference for each value, which more than doubles the cost of an event.
 //!
 //! The script sees the current event's record as an empty proxy table. While it reads and writes only scalars, the data
-//! stays in one `SmallMap`. On any other access, or when the next event arrives, the table is *detached*: it gets the
-//! `BYTES` and `FIELDS` keys, and the slow path in `records.lua` handles it from then on.
+//! stays in one `SmallMap`. On any other access the table is *detached*: it gets the `BYTES` and `FIELDS` keys, and the
+//! slow path in `records.lua` handles it from then on. If the script may have kept the table, it is also detached when
+//! the next event arrives.
 //!
 //! Safety: Lua calls these functions with a valid state and stack space for 20 values. Any call into Lua may jump out
 //! of them, so they own nothing that has a destructor. A string's bytes are used only while the string is on the stack.
@@ -20,7 +21,8 @@ use mlua::{Function, LightUserData, Lua, LuaString, Table};
 use parking_lot::Mutex;
 
 use super::decode::{BYTES, FIELDS};
-use super::emit::time_value;
+use super::emit::fractional_seconds;
+use super::escape::may_escape;
 use super::small_map::{self, SmallMap};
 use crate::event::{Event, Value};
 
@@ -31,6 +33,8 @@ const SLOW_PATH: c_int = ffi::lua_upvalueindex(1);
 const CURRENT: c_int = ffi::lua_upvalueindex(2);
 /// A returned record may grow by this many bytes without a check against the output limit.
 const MAX_GROWTH: usize = 4 << 10;
+/// The arguments are the tag, the time and the record.
+const RECORD_ARGUMENT: u8 = 2;
 
 /// Calls a script's function with an event.
 pub struct Caller(Function);
@@ -44,9 +48,26 @@ struct CurrentRecord {
     map: SmallMap,
 }
 
-struct CallData<'a> {
-    record: &'a [u8],
-    returned: Option<&'a mut Vec<u8>>,
+/// The function that a kind of plugin calls, such as `filter`.
+pub struct Entry {
+    pub function: Function,
+    may_keep_record: bool,
+}
+
+/// Is given the record if the function returns its proxy table and an unchanged time. If it returns another event, the
+/// function is called again with that, which saves a protected call.
+pub type TakeRecord<'f, 'a> = &'f mut dyn FnMut(&[u8]) -> Option<Event<'a>>;
+
+struct CallData<'f, 'a> {
+    event: Event<'a>,
+    take_record: Option<TakeRecord<'f, 'a>>,
+    may_keep_record: bool,
+}
+
+impl Entry {
+    pub fn new(function: Function) -> Self {
+        Self { may_keep_record: may_escape(&function, RECORD_ARGUMENT), function }
+    }
 }
 
 impl Caller {
@@ -74,49 +95,75 @@ impl Caller {
         close(call, mlua::Value::Table(metatable.clone())).map(Self)
     }
 
-    /// Returns the function's first two results. If they are the proxy table and an unchanged time, and `returned` is
-    /// given, the record is appended to `returned` instead.
+    /// Returns the function's first two results, or none if `take_record` has taken them.
     #[inline]
-    pub fn call(
+    pub fn call<'a>(
         &self,
-        (function, tag): (&Function, &LuaString),
-        event: Event<'_>,
-        returned: Option<&mut Vec<u8>>,
+        (entry, tag): (&Entry, &LuaString),
+        event: Event<'a>,
+        take_record: Option<TakeRecord<'_, 'a>>,
     ) -> mlua::Result<(mlua::Value, mlua::Value)> {
-        let mut data = CallData { record: event.record.raw().bytes(), returned };
-        self.0.call((LightUserData(ptr::from_mut(&mut data).cast()), time_value(event.time), function, tag))
+        let mut data = CallData { event, take_record, may_keep_record: entry.may_keep_record };
+        self.0.call((LightUserData(ptr::from_mut(&mut data).cast()), &entry.function, tag))
     }
 }
 
-/// Takes `CallData`, the time, the function and the tag. Only `Caller::call` can reach it, and keeps the data alive.
+/// Takes `CallData`, the function and the tag. Only `Caller::call` can reach it, and keeps the data alive.
 unsafe extern "C-unwind" fn call(state: *mut lua_State) -> c_int {
+    const TIME: c_int = 4;
+    const FIRST_RESULT: c_int = 5;
+    const SECOND_RESULT: c_int = 6;
     // SAFETY: see the module's header, and above.
     unsafe {
-        let data = &mut *ffi::lua_touserdata(state, 1).cast::<CallData<'_>>();
+        let data = &mut *ffi::lua_touserdata(state, 1).cast::<CallData<'_, '_>>();
         let current = ffi::lua_touserdata(state, CURRENT).cast::<CurrentRecord>();
-        detach(state, current);
-        ffi::lua_pushvalue(state, 2);
-        ffi::lua_createtable(state, 0, 2);
-        ffi::lua_pushvalue(state, SLOW_PATH);
-        ffi::lua_setmetatable(state, -2);
-        if (*current).map.load(data.record).is_ok() {
-            (*current).table = ffi::lua_topointer(state, -1);
+        loop {
+            let record = data.event.record.raw().bytes();
+            match data.event.time.nanos() {
+                0 => ffi::lua_pushinteger(state, data.event.time.seconds()),
+                _ => ffi::lua_pushnumber(state, fractional_seconds(data.event.time)),
+            }
+            (2..=TIME).for_each(|place| ffi::lua_pushvalue(state, place));
+            push_record(state, current, record, data.may_keep_record);
+            ffi::lua_call(state, 3, 2);
+            if let Some(take_record) = &mut data.take_record
+                && (ffi::lua_isnil(state, SECOND_RESULT) != 0 || ffi::lua_rawequal(state, TIME, SECOND_RESULT) != 0)
+                && let Some(map) = map_at(state, FIRST_RESULT, current)
+                && let bytes = map.encoded()
+                && bytes.len() <= record.len() + MAX_GROWTH
+            {
+                let Some(next) = take_record(bytes) else { return 0 };
+                data.event = next;
+                ffi::lua_settop(state, TIME - 1);
+            } else {
+                return 2;
+            }
+        }
+    }
+}
+
+/// Pushes the table of a new current record. The previous proxy serves again if the script cannot have kept it.
+#[inline]
+unsafe fn push_record(state: *mut lua_State, current: *mut CurrentRecord, record: &[u8], may_be_kept: bool) {
+    // SAFETY: see the module's header. While `table` is set, the user value is that table.
+    unsafe {
+        if may_be_kept {
+            detach(state, current);
+        }
+        if (*current).table.is_null() {
+            ffi::lua_createtable(state, 0, 2);
+            ffi::lua_pushvalue(state, SLOW_PATH);
+            ffi::lua_setmetatable(state, -2);
             ffi::lua_pushvalue(state, -1);
             ffi::lua_setiuservalue(state, CURRENT, 1);
+            (*current).table = ffi::lua_topointer(state, -1);
         } else {
-            set_private_keys(state, data.record);
+            ffi::lua_getiuservalue(state, CURRENT, 1);
         }
-        ffi::lua_call(state, 3, 2);
-        if let Some(returned) = &mut data.returned
-            && (ffi::lua_isnil(state, 4) != 0 || ffi::lua_rawequal(state, 2, 4) != 0)
-            && let Some(map) = map_at(state, 3, current)
-            && let bytes = map.encoded()
-            && bytes.len() <= data.record.len() + MAX_GROWTH
-        {
-            returned.extend_from_slice(bytes);
-            return 0;
+        if (*current).map.load(record).is_err() {
+            (*current).table = ptr::null();
+            set_private_keys(state, record);
         }
-        2
     }
 }
 
@@ -172,7 +219,7 @@ unsafe extern "C-unwind" fn new_index(state: *mut lua_State) -> c_int {
 unsafe fn map_at<'a>(state: *mut lua_State, place: c_int, current: *mut CurrentRecord) -> Option<&'a mut SmallMap> {
     // SAFETY: see the module's header.
     unsafe {
-        let is_proxy = ffi::lua_istable(state, place) != 0 && ffi::lua_topointer(state, place) == (*current).table;
+        let is_proxy = !(*current).table.is_null() && ffi::lua_topointer(state, place) == (*current).table;
         is_proxy.then(|| &mut (*current).map)
     }
 }

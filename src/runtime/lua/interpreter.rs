@@ -11,7 +11,7 @@ use super::decode::Decoder;
 use super::emit::EmitBuffer;
 use super::encode::Encoder;
 use super::error::{Abort, OWN_CODE, message, root, with_location};
-use super::fast_path::Caller;
+use super::fast_path::{Caller, Entry};
 use super::files::Files;
 use super::globals::{self, HostContext};
 use super::settings::ScriptSettings;
@@ -34,8 +34,7 @@ pub struct Interpreter {
     pub(super) caller: Caller,
     /// The time and record that the last call of a filter returned, if it took the fast path.
     pub(super) returned: (EventTime, Vec<u8>),
-    /// The function that this kind of plugin calls, such as `filter`.
-    pub(super) entry: Function,
+    pub(super) entry: Entry,
     pub(super) last_tag: (String, LuaString),
     /// Whether the script keeps so much memory that further calls would fail.
     pub(super) needs_restart: bool,
@@ -52,7 +51,7 @@ impl Interpreter {
         state: &[u8],
     ) -> Result<Self, String> {
         let mut interpreter = Self::without_script(settings, files, params_result).map_err(|error| message(&error))?;
-        interpreter.entry = interpreter.run_top_level(state).map_err(|error| interpreter.explain(&error))?;
+        interpreter.entry = Entry::new(interpreter.run_top_level(state).map_err(|error| interpreter.explain(&error))?);
         Ok(interpreter)
     }
 
@@ -83,14 +82,15 @@ impl Interpreter {
         let decoder = Decoder::install(&lua)?;
         let caller = Caller::install(&lua, &decoder.record)?;
         let budget = Budget::install(&lua, settings.instruction_limit)?;
-        let emitted = Arc::new(Mutex::new(EmitBuffer::new(Encoder::new(decoder.clone(), budget.clone()))));
+        let encoder = Encoder::new(decoder.clone(), budget.clone());
+        let emitted = Arc::new(Mutex::new(EmitBuffer::new(encoder, settings.memory_limit)));
         pattern::install(&lua, budget.clone(), settings.memory_limit)?;
         globals::install(HostContext { lua: &lua, settings, budget: &budget, decoder: &decoder, emitted: &emitted })?;
         crypto::install(&lua, &budget)?;
         networks::install(&lua, &budget)?;
         lookup::install(&lua, &budget, files.lock().lookups.clone(), settings.kind)?;
         let interpreter = Self {
-            entry: lua.create_function(|_, ()| Ok(()))?,
+            entry: Entry::new(lua.create_function(|_, ()| Ok(()))?),
             last_tag: (String::new(), lua.create_string("")?),
             lua,
             settings: settings.clone(),

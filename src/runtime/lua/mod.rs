@@ -12,6 +12,7 @@ mod describe;
 mod emit;
 mod encode;
 mod error;
+mod escape;
 mod fast_path;
 mod files;
 mod globals;
@@ -29,6 +30,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use calls::FilterProgress;
 pub use describe::describe;
 use error::fail;
 pub use http::Http;

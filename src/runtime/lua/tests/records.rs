@@ -1,6 +1,7 @@
 //! Records as a script sees them.
 
 use super::*;
+use crate::event::EventTime;
 use crate::testing::NOW;
 
 #[test]
@@ -116,4 +117,53 @@ fn emitted_events_keep_their_order_and_those_of_another_tag_are_routed_anew() {
         let _ = emitter.unwrap().emit(batch);
     }
     assert_eq!(rig.events.events(), [("other".into(), NOW, json!({"n": 2}))]);
+}
+
+/// In a batch, calls follow each other inside Lua, and share one table unless the script may keep it.
+#[test]
+fn a_batch_gives_what_its_events_give_one_by_one_with_a_table_each() {
+    const STATEMENTS: &[&str] = &[
+        "record.a = nil",
+        "record.time = time",
+        "record.n = record.n + 1",
+        "if record.n % 3 == 0 then record.list = {record.n} end",
+        "if record.inner then record.inner.seen = true end",
+        "if record.n % 4 == 0 then record.long = ('x'):rep(record.n * 400) end",
+        "if record.n % 5 == 0 then return nil end",
+        "if record.n % 6 == 0 then return record, time + 1 end",
+        "if record.n % 7 == 0 then emit(tag, time, {before = record.n}) end",
+        "if record.n % 8 == 0 then error('eight') end",
+        "if record.n % 9 == 0 then return {other = record.a} end",
+        "for _ = 1, record.n == 11 and 1e9 or 3000 do end",
+    ];
+    let mut random = fastrand::Rng::with_seed(28);
+    let rig = Rig::new();
+    for _ in 0..100 {
+        let body = Vec::from_iter((0..random.usize(..5)).map(|_| *random.choice(STATEMENTS).unwrap())).join("\n");
+        let mut input = Entries::default();
+        for n in 0..25 {
+            let mut record = json!({"n": n, "a": random.u8(..)});
+            match random.u8(..10) {
+                0 => record["inner"] = json!({"b": n}),
+                1 => (0..70).for_each(|field| record[format!("f{field}")] = json!(field)),
+                _ => {}
+            }
+            let time = EventTime::new(1000 + n, if random.bool() { random.u32(..1_000_000_000) } else { 0 });
+            input.push(time, |out| out.extend(rmp_serde::to_vec(&record).unwrap()));
+        }
+        let filter = |start| filter_with(&rig, &format!("{start} {body} return record"), "instruction_limit 10000");
+        let mut plain = filter("kept = record");
+        let mut expected = [Entries::default(), Entries::default()];
+        for event in input.iter() {
+            let mut one = Entries::default();
+            one.push_event(event);
+            let out = feed(&mut plain, &one);
+            out.entries.iter().for_each(|event| expected[0].push_event(event));
+            out.rejected.iter().for_each(|_| expected[1].push_event(event));
+        }
+        for start in ["", "kept = record"] {
+            let out = feed(&mut filter(start), &input);
+            assert_eq!([out.entries, out.rejected.unwrap_or_default().0], expected, "{start} {body}");
+        }
+    }
 }

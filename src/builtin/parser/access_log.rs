@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 
+use wide::u8x16;
+
 use super::regexp::{GroupParser, built_in, with_time_format};
 use crate::config;
 use crate::event::Text;
-use crate::event::scan::{self, byte, space_or_control};
+use crate::event::scan::{self, LANES, byte, space_or_control};
 use crate::plugin::{ParseError, Parsed, Parser, Reading, Setup};
 use crate::text::Regex;
 
@@ -29,14 +31,15 @@ pub enum LogFormat {
 pub fn scan<'a>(bytes: &[u8], format: LogFormat, parts: &'a mut Parts) -> Option<&'a [Range<usize>]> {
     let mut line = LineScanner { bytes, at: 0 };
     parts[0] = line.word(b" ")?;
-    parts[1] = line.word(b" ")?;
-    parts[2] = line.word(b" [")?;
-    parts[3] = line.until(b"] \"")?;
+    parts[1] = line.usually_as_long_as("-", space_or_control, b" ")?;
+    parts[2] = line.usually_as_long_as("-", space_or_control, b" [")?;
+    parts[3] = line.usually_as_long_as("05/Mar/2024:19:00:00 +0900", |block| byte(block, b']'), b"] \"")?;
     parts[4] = line.word(b" ").filter(|method| !method.is_empty())?;
     let path_end = scan::find(bytes, line.at, |block| byte(block, b' ') | byte(block, b'"'));
     parts[5] = line.take(path_end, b" ").filter(|path| !path.is_empty())?;
-    line.word(b" ").filter(|protocol| bytes[protocol.clone()].ends_with(b"\""))?;
-    parts[6] = line.word(b" ")?;
+    let protocol = line.usually_as_long_as("HTTP/1.1\"", space_or_control, b" ")?;
+    bytes[protocol].ends_with(b"\"").then_some(())?;
+    parts[6] = line.usually_as_long_as("200", space_or_control, b" ")?;
     parts[7] = line.word(b"")?;
     let mut count = 8;
     if line.at < bytes.len() {
@@ -66,6 +69,25 @@ impl LineScanner<'_> {
     fn take<const N: usize>(&mut self, end: usize, delimiter: &[u8; N]) -> Option<Range<usize>> {
         let start = std::mem::replace(&mut self.at, end + N);
         (self.bytes[end..].first_chunk() == Some(delimiter)).then_some(start..end)
+    }
+
+    /// Takes what comes before the first byte that `mark` finds. If that is where it is in `example`, the CPU predicts
+    /// so, and starts on the next field without waiting for this search.
+    #[inline(always)]
+    fn usually_as_long_as<const N: usize>(
+        &mut self,
+        example: &str,
+        mark: impl Fn(u8x16) -> u8x16,
+        delimiter: &[u8; N],
+    ) -> Option<Range<usize>> {
+        if let [first, second, ..] = self.bytes[self.at..].as_chunks().0 {
+            let marks = |block: &[u8; LANES]| mark(u8x16::from_array(*block)).to_bitmask();
+            let found = marks(first) | if example.len() < LANES { 0 } else { marks(second) << LANES };
+            if found << (31 - example.len()) == 1 << 31 {
+                return self.take(self.at + example.len(), delimiter);
+            }
+        }
+        self.take(scan::find(self.bytes, self.at, mark), delimiter)
     }
 
     /// Takes what comes before the next space or control character.

@@ -19,7 +19,9 @@ impl<'a> Text<'a> {
     /// Wraps the bytes, and checks whether they are valid UTF-8.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, is_utf8: simdutf8::basic::from_utf8(bytes).is_ok().into() }
+        // Most names and short values are ASCII, which takes no call to find out.
+        let is_utf8 = (bytes.len() <= 16 && bytes.is_ascii()) || simdutf8::basic::from_utf8(bytes).is_ok();
+        Self { bytes, is_utf8: is_utf8.into() }
     }
 
     /// The bytes, unchanged.
@@ -38,6 +40,12 @@ impl<'a> Text<'a> {
     pub(crate) fn slice(self, range: Range<usize>) -> Self {
         let bytes = &self.bytes[range.clone()];
         if self.stays_utf8(range) { Self { bytes, is_utf8: 1 } } else { Self::new(bytes) }
+    }
+
+    /// Like `slice`, for a text that was taken apart.
+    #[inline]
+    pub(super) fn part_of(bytes: &'a [u8], is_utf8: bool, range: Range<usize>) -> Self {
+        Self { bytes, is_utf8: is_utf8.into() }.slice(range)
     }
 
     pub(crate) fn is_blank(self) -> bool {

@@ -213,7 +213,9 @@ impl<'a> Record<'a> {
     pub fn get(self, key: &[u8]) -> Option<Raw<'a>> {
         for (name, value) in self.fields() {
             // The last byte rules out most names before they are decoded.
-            if key.last().is_none_or(|last| name.0.last() == Some(last)) && name.as_text() == Some(key) {
+            if key.last().is_none_or(|last| name.0.last() == Some(last))
+                && name.as_text().is_some_and(|name| same_bytes(name, key))
+            {
                 return Some(value);
             }
         }

@@ -7,7 +7,7 @@ use super::fields::FieldWriter;
 use super::items;
 use crate::config;
 use crate::event::json::{self, KeyPredictor};
-use crate::event::{Raw, Text};
+use crate::event::{Raw, Text, Value};
 use crate::plugin::helpers::time::ReadAs;
 use crate::plugin::{ParseError, Parsed, Parser, Plugin, Setup};
 
@@ -49,7 +49,11 @@ impl Parser for Json {
         }
         out.entries.try_push(|record| {
             json::read_line(text, &mut self.lines, record).map_err(parse_error)?;
-            self.fields.time(self.lines.picked().map(Raw::value), out.now)
+            match self.lines.picked().and_then(Raw::as_text) {
+                // Apart, since a `Value` of unknown type is copied through memory, which stalls the CPU.
+                Some(text) => self.fields.time(Some(Value::Text(text)), out.now),
+                None => self.fields.time(self.lines.picked().map(Raw::value), out.now),
+            }
         })
     }
 

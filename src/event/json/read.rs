@@ -38,7 +38,7 @@ pub fn read_line(text: Text<'_>, lines: &mut KeyPredictor, out: &mut Vec<u8>) ->
 
 #[inline]
 fn read_whole(text: Text<'_>, lines: Option<&mut KeyPredictor>, out: &mut Vec<u8>) -> Result<(), Error> {
-    let reader = JsonReader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) };
+    let reader = JsonReader::new(text);
     let start = out.len();
     let end = match (lines, reader.token(0)?) {
         (Some(lines), (b'{', at)) => reader.line_object(at + 1, lines, out),
@@ -53,22 +53,27 @@ fn read_whole(text: Text<'_>, lines: Option<&mut KeyPredictor>, out: &mut Vec<u8
 
 /// Appends the value that starts at `at`, inside `depth` arrays or objects. Returns the index after it.
 pub(super) fn read_value(text: Text<'_>, at: usize, depth: usize, out: &mut Vec<u8>) -> Result<usize, Error> {
-    JsonReader { bytes: text.bytes(), utf8: text.is_utf8().then_some(text) }.value(at, depth, out)
+    JsonReader::new(text).value(at, depth, out)
 }
 
 /// The index after the white space and comments at `at`.
 pub(super) fn skip_blanks(bytes: &[u8], at: usize) -> Result<usize, Error> {
-    JsonReader { bytes, utf8: None }.skip_blanks(at)
+    JsonReader { bytes, is_utf8: false }.skip_blanks(at)
 }
 
 /// Each method takes the index at which to read, and returns the index after what it read.
 struct JsonReader<'a> {
     bytes: &'a [u8],
-    /// The same bytes, if they are known to be UTF-8.
-    utf8: Option<Text<'a>>,
+    /// Whether the bytes are known to be UTF-8.
+    is_utf8: bool,
 }
 
-impl JsonReader<'_> {
+impl<'a> JsonReader<'a> {
+    #[inline(always)]
+    fn new(text: Text<'a>) -> Self {
+        Self { bytes: text.bytes(), is_utf8: text.is_utf8() }
+    }
+
     #[inline(always)]
     fn byte(&self, at: usize) -> Result<u8, Error> {
         self.bytes.get(at).copied().ok_or(Error::Incomplete)
@@ -167,7 +172,7 @@ impl JsonReader<'_> {
         let mut keys = Keys::open(out);
         let mut index = 0;
         let mut dropped = 0;
-        let is_loaded = self.utf8.is_some() && lines.flat.load(self.bytes);
+        let is_loaded = self.is_utf8 && lines.flat.load(self.bytes);
         loop {
             if is_loaded {
                 let mut progress = Progress { at, index, dropped };
@@ -259,7 +264,7 @@ impl JsonReader<'_> {
         let length = range.end - range.start;
         // A copy of a fixed size is two instructions, and no call. The opening quote makes room for the header.
         match self.bytes[range.start - 1..].first_chunk::<32>() {
-            Some(block) if length < 32 && self.utf8.is_some() => {
+            Some(block) if length < 32 && self.is_utf8 => {
                 let start = out.len();
                 out.extend_from_slice(block);
                 out[start] = 0xa0 | length as u8;
@@ -271,10 +276,7 @@ impl JsonReader<'_> {
 
     #[inline(never)]
     fn copy_any_string(&self, range: Range<usize>, out: &mut Vec<u8>) {
-        match self.utf8 {
-            Some(text) => encode::text(out, text.slice(range)),
-            None => encode::text(out, Text::new(&self.bytes[range])),
-        }
+        encode::text(out, Text::part_of(self.bytes, self.is_utf8, range));
     }
 
     /// Reads a string whose first escape is at `stop`. Also returns its length without escapes.
@@ -292,7 +294,7 @@ impl JsonReader<'_> {
             stop = self.string_stop(at);
         }
         let length = out.len() - start;
-        let is_utf8 = self.utf8.is_some() || Text::new(&out[start..]).is_utf8();
+        let is_utf8 = self.is_utf8 || Text::new(&out[start..]).is_utf8();
         if is_utf8 && (32..256).contains(&length) {
             out[start - 1] = length as u8;
         } else {

@@ -54,6 +54,8 @@ pub struct RecordFields {
     sources: Vec<(Expression, Expression)>,
     /// For each value, its fast path if it has one.
     direct: Vec<Option<DirectExpression>>,
+    /// Whether only values vary, each of which has a fast path.
+    is_all_direct: bool,
     results: Vec<ComputedField>,
     traits: Traits,
     keys_vary: bool,
@@ -71,10 +73,15 @@ impl RecordFields {
     pub fn new(sources: Vec<(Expression, Expression)>, view: RecordView, time_as: TimeAs) -> Self {
         let traits = sources.iter().fold(Traits::default(), |all, (key, value)| all.and(key.traits).and(value.traits));
         let sees_earlier = sources.iter().skip(1).any(|(_, value)| value.traits.reads_record);
+        let direct = Vec::from_iter(sources.iter().map(|(_, value)| DirectExpression::of(value)));
+        let keys_vary = sources.iter().any(|(key, _)| key.traits.varies);
+        let has_fast_paths =
+            sources.iter().zip(&direct).all(|((_, value), direct)| !value.traits.varies || direct.is_some());
         Self {
+            is_all_direct: has_fast_paths && !keys_vary && !traits.mutates,
             results: sources.iter().map(|_| ComputedField::default()).collect(),
-            direct: sources.iter().map(|(_, value)| DirectExpression::of(value)).collect(),
-            keys_vary: sources.iter().any(|(key, _)| key.traits.varies),
+            direct,
+            keys_vary,
             sets_sequentially: view == RecordView::Edited && (traits.mutates || sees_earlier),
             sources,
             traits,
@@ -106,6 +113,8 @@ impl RecordFields {
         }
         let is_changed = if self.sets_sequentially {
             self.set_sequentially(workspace, tag, event, changed)?
+        } else if !is_new_tag && self.compute_directly(event.record) {
+            false
         } else {
             self.compute(workspace, tag, event, is_new_tag, changed)?
         };
@@ -114,6 +123,16 @@ impl RecordFields {
         }
         self.tag.get_or_insert_with(|| tag.clone());
         Ok(is_changed)
+    }
+
+    /// Returns whether every value that varies took its fast path, so that the interpreter need not start.
+    #[inline]
+    fn compute_directly(&mut self, record: Record<'_>) -> bool {
+        let mut fields = self.sources.iter().zip(&self.direct).zip(&mut self.results);
+        self.is_all_direct
+            && fields.all(|(((_, value), direct), result)| {
+                !value.traits.varies || direct.as_ref().is_some_and(|direct| result.set_directly(direct, record))
+            })
     }
 
     fn compute(

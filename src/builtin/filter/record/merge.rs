@@ -1,7 +1,7 @@
 //! Sets and removes top-level fields in one pass, copying the fields between them in runs.
 
 use crate::event::encode::{self, OpenHeader};
-use crate::event::{EventTime, Record, Text, decode};
+use crate::event::{EventTime, Record, Text, decode, same_bytes};
 use crate::ruby::expression::{DirectExpression, Evaluated, Fault, Machine};
 
 /// The evaluated name and value of one field of `<record>`.
@@ -115,11 +115,13 @@ impl Merger {
                 continue;
             }
             let Some(name) = key.as_text() else { continue };
-            if self.omitted.iter().any(|omitted| omitted == name) {
+            if self.omitted.iter().any(|omitted| same_bytes(omitted, name)) {
                 out.extend_from_slice(&bytes[run..start]);
                 run = end;
                 count -= 1;
-            } else if let Some(addition) = self.additions.iter_mut().find(|added| results[added.result].name == name) {
+            } else if let Some(addition) =
+                self.additions.iter_mut().find(|added| same_bytes(&results[added.result].name, name))
+            {
                 out.extend_from_slice(&bytes[run..value_start]);
                 out.extend_from_slice(results[addition.result].value());
                 run = end;

@@ -22,6 +22,7 @@ mod descriptors;
 mod discovery;
 mod env;
 mod framing;
+mod inotify;
 mod lineage;
 mod params;
 mod plugin;

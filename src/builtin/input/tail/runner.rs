@@ -1,22 +1,23 @@
 //! Runs a `Tailer` on a thread of its own, with the real clock and the kernel's notifications.
 
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, WatchPathConfig, Watcher as _};
 use tokio::sync::oneshot;
 
 use super::env::Now;
+use super::inotify::Inotify;
 use super::reading::SourceProgress;
 use super::reparse::reparse;
 use super::sample_reader::TailSampleReader;
 use super::tailer::Tailer;
-use super::wakeups::{StreamId, Wakeups, Watcher};
+use super::wakeups::{Wakeups, Watcher};
 use crate::event::{Entries, Receipt};
-use crate::metrics::{Meter, spawn_thread, warn_throttled};
+use crate::metrics::{Meter, spawn_thread};
 use crate::plugin::{Input, Pressure, Reparser, SampleReader, StartError};
 
 /// How long a status report waits for the thread, which may hang on a dead disk.
@@ -61,6 +62,7 @@ impl Input for TailInput {
 
     async fn start(&mut self) -> Result<(), StartError> {
         let Some(tailer) = self.tailer.take() else { return Ok(()) };
+        self.wakeups.allow_waiting().map_err(|error| StartError::cannot("start tail", error))?;
         let (commands, inbox) = mpsc::channel();
         let commands = Arc::downgrade(self.commands.insert(Arc::new(commands)));
         let wakeups = Arc::clone(&self.wakeups);
@@ -127,7 +129,7 @@ impl Reparser for TailReparser {
 fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, commands: &mpsc::Receiver<Command>) {
     let epoch = Instant::now();
     let now = || Now { uptime: epoch.elapsed(), wall: SystemTime::now() };
-    let watcher = tailer.env.params.enable_stat_watcher.then(|| file_watcher(&tailer.scheduler.wakeups)).flatten();
+    let watcher = tailer.env.params.enable_stat_watcher.then(watcher).flatten();
     let outcome = tailer.start(now(), watcher);
     let has_failed = outcome.is_err();
     if started.send(outcome).is_err() || has_failed {
@@ -136,9 +138,15 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, com
     loop {
         let due = tailer.step(now());
         match commands.try_recv() {
-            Err(mpsc::TryRecvError::Empty) => tailer.scheduler.wakeups.wait(due.saturating_sub(epoch.elapsed())),
+            Err(mpsc::TryRecvError::Empty) => {
+                tailer.scheduler.wakeups.wait(due.saturating_sub(epoch.elapsed()), tailer.scheduler.watcher.as_deref());
+            }
             Err(mpsc::TryRecvError::Disconnected) => return tailer.close(),
-            Ok(Command::Stop(_done)) => tailer.stop(now()),
+            Ok(Command::Stop(_done)) => {
+                // A log may have appeared since the last wait.
+                tailer.scheduler.wakeups.wait(Duration::ZERO, tailer.scheduler.watcher.as_deref());
+                tailer.stop(now());
+            }
             Ok(Command::Report(reply)) => drop(reply.send(tailer.progress())),
             Ok(Command::Reparse(lines, receipt, reply)) => {
                 let work = AssertUnwindSafe(|| reparse(&lines, receipt, &mut tailer.scheduler.batcher, &tailer.env));
@@ -149,56 +157,7 @@ fn run(mut tailer: Tailer, started: oneshot::Sender<Result<(), StartError>>, com
     }
 }
 
-struct InotifyWatcher {
-    wakeups: Arc<Wakeups>,
-    files: RecommendedWatcher,
-    /// Reports only new names, and is created when it is first needed.
-    folders: Option<RecommendedWatcher>,
-}
-
-fn file_watcher(wakeups: &Arc<Wakeups>) -> Option<Box<dyn Watcher>> {
-    let own = Arc::clone(wakeups);
-    let wake = move |event: notify::Result<notify::Event>| own.wake(event.ok().and_then(|event| event.user_data()));
-    let files = RecommendedWatcher::new(wake, notify::Config::default().with_event_kinds(EventKindMask::CORE));
-    let files =
-        files.inspect_err(|error| tracing::warn!("logs are polled, since they cannot be watched: {error}")).ok()?;
-    Some(Box::new(InotifyWatcher { wakeups: Arc::clone(wakeups), files, folders: None }))
-}
-
-fn folder_watcher(wakeups: Arc<Wakeups>) -> Option<RecommendedWatcher> {
-    let add_new_name = move |event: notify::Result<notify::Event>| {
-        let event = event.ok().filter(|event| !event.need_rescan());
-        wakeups
-            .add_new_name(event.and_then(|event| Some((event.user_data()?, event.paths.last()?.file_name()?.into()))));
-    };
-    let kinds = EventKindMask::CREATE | EventKindMask::MODIFY_NAME;
-    RecommendedWatcher::new(add_new_name, notify::Config::default().with_event_kinds(kinds)).ok()
-}
-
-fn add_watch(watcher: &mut RecommendedWatcher, path: &Path, id: u64) -> bool {
-    let outcome = watcher.watch_with(path, WatchPathConfig::new(RecursiveMode::NonRecursive).with_user_data(id));
-    if let Err(notify::Error { kind: notify::ErrorKind::MaxFilesWatch, .. }) = outcome {
-        warn_throttled!((); "some logs are polled, since fs.inotify.max_user_watches has been reached");
-    }
-    outcome.is_ok()
-}
-
-/// The watch of a deleted file is gone already, so a failure to remove one is ignored.
-impl Watcher for InotifyWatcher {
-    fn watch(&mut self, path: &Path, stream: StreamId) -> bool {
-        add_watch(&mut self.files, path, stream)
-    }
-
-    fn unwatch(&mut self, path: &Path) {
-        let _ = self.files.unwatch(path);
-    }
-
-    fn watch_folder(&mut self, folder: &Path, id: u64) -> bool {
-        self.folders = self.folders.take().or_else(|| folder_watcher(Arc::clone(&self.wakeups)));
-        self.folders.as_mut().is_some_and(|watcher| add_watch(watcher, folder, id))
-    }
-
-    fn unwatch_folder(&mut self, folder: &Path) {
-        let _ = self.folders.as_mut().map(|watcher| watcher.unwatch(folder));
-    }
+fn watcher() -> Option<Box<dyn Watcher>> {
+    let warn = |error: &io::Error| tracing::warn!("logs are polled, since they cannot be watched: {error}");
+    Some(Box::new(Inotify::new().inspect_err(warn).ok()?))
 }

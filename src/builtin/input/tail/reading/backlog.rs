@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -20,6 +20,8 @@ const BLOCK_SIZES: Range<usize> = BLOCK_SIZE / 4..2 * BLOCK_SIZE;
 /// The microseconds for a full block at which other cores are used. Less work is not worth moving, and with more, the
 /// queued blocks would hold up a shutdown.
 const BLOCK_COSTS: Range<u64> = 250..1_000_000;
+/// Several cores take a tenth more CPU than one, which is not worth it if one handles four million events a second.
+const MIN_EVENT_NANOS: u128 = 250;
 
 pub struct Backlog {
     jobs: JobQueue,
@@ -66,8 +68,8 @@ impl Backlog {
     }
 
     /// Must be called for each block that was sent at once.
-    pub fn note_sent(&mut self, block: &Block, begun: Instant) {
-        self.shared.note_cost(block.range.len(), begun);
+    pub fn note_sent(&mut self, block: &Block, events: usize, begun: Instant) {
+        self.shared.note_cost(block.range.len(), events, begun.elapsed());
         if block.range.len() < BLOCK_SIZES.start && std::mem::take(&mut self.buffers) > 0 {
             self.shared.spare_buffers.lock().clear();
         }
@@ -116,8 +118,10 @@ impl Backlog {
             let begun = Instant::now();
             let mut pressure = Pressure::default();
             pressure.route.place = Some(entry.place());
-            origin.send(parse(&shared, &origin), (&shared.emitter, &shared.dead_letters), receipt, &mut pressure);
-            shared.note_cost(length, begun);
+            let parsed = parse(&shared, &origin);
+            let events = parsed.entries.count();
+            origin.send(parsed, (&shared.emitter, &shared.dead_letters), receipt, &mut pressure);
+            shared.note_cost(length, events, begun.elapsed());
             if !pressure.is_empty() {
                 shared.backpressure.lock().push((origin, pressure));
             }
@@ -140,9 +144,10 @@ impl Backlog {
 }
 
 impl SharedBacklog {
-    fn note_cost(&self, length: usize, begun: Instant) {
+    fn note_cost(&self, length: usize, events: usize, time: Duration) {
         if BLOCK_SIZES.contains(&length) {
-            let cost = begun.elapsed().as_micros() as u64 * BLOCK_SIZE as u64 / length as u64;
+            let is_quick = time.as_nanos() < events as u128 * MIN_EVENT_NANOS;
+            let cost = if is_quick { 0 } else { time.as_micros() as u64 * BLOCK_SIZE as u64 / length as u64 };
             let before = self.block_cost.load(Relaxed);
             // A block that was interrupted must not count for much, but one that takes seconds must count at once.
             let counted = if cost < BLOCK_COSTS.end { cost.min(2 * before + BLOCK_COSTS.start) } else { 4 * cost };

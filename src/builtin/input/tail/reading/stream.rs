@@ -390,8 +390,8 @@ impl Stream {
         let parse = |out: &mut Parsed| batcher.parse_block(&block, &mut self.lineage, index, env.now.uptime, out);
         let begun = Instant::now();
         let parsed = unless_panicked(new_output(), parse);
-        let can_read_again = self.lineage.generations[index].deleted_file().is_none();
-        let parsed = parsed.filter(|parsed| !(parsed.may_retry && can_read_again));
+        let can_read_again = || self.lineage.generations[index].deleted_file().is_none();
+        let parsed = parsed.filter(|parsed| !(parsed.may_retry && can_read_again()));
         if let Some(parsed) = parsed.as_ref().filter(|parsed| parsed.has_other_tags() || !parsed.entries.is_empty()) {
             *batcher.has_other_tags.get_or_insert(false) |= parsed.has_other_tags();
         }
@@ -401,8 +401,9 @@ impl Stream {
                 self.delivery.add(Some(claim), &mut self.lineage.generations);
             }
             parsed => {
+                let events = parsed.as_ref().map_or(0, |parsed| parsed.entries.count());
                 self.send(parsed, Destination::Router, batcher);
-                batcher.backlog.note_sent(&block, begun);
+                batcher.backlog.note_sent(&block, events, begun);
             }
         }
     }

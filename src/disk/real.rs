@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use rustix::fs::{OFlags, fcntl_setfl};
+
 use super::{Access, Disk, File, FileSystem, Kind, Refusal, Stat, file_system, host};
 use crate::metrics::warn_throttled;
 
@@ -23,7 +25,12 @@ fn reported<T>(result: io::Result<T>) -> io::Result<T> {
 
 impl Disk for RealDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(reported(host::open(path, access))?))
+        let file = reported(host::open(path, access))?;
+        if access == Access::Read {
+            // Otherwise each read of a growing log writes its inode. Only the file's owner and root may ask for this.
+            let _ = fcntl_setfl(&file, OFlags::NONBLOCK | OFlags::NOATIME);
+        }
+        Ok(Arc::new(file))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {

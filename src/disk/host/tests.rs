@@ -97,3 +97,14 @@ fn a_socket_is_bound_in_the_folder_that_was_checked() {
     bind_socket(&folder.join("socket"), bind).unwrap();
     UnixStream::connect(moved.join("socket")).unwrap();
 }
+
+#[test]
+fn reading_a_log_leaves_its_access_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("log");
+    fs::write(&path, "line\n").unwrap();
+    let long_ago = std::time::UNIX_EPOCH;
+    File::open(&path).unwrap().set_times(fs::FileTimes::new().set_accessed(long_ago)).unwrap();
+    assert_eq!(RealDisk.open(&path, Access::Read).unwrap().read_at(&mut [0; 9], 0).unwrap(), 5);
+    assert_eq!(fs::metadata(&path).unwrap().accessed().unwrap(), long_ago);
+}

@@ -1,5 +1,4 @@
-//! Links the functions that a running agent uses next to each other. The kernel maps code in blocks of many pages, so
-//! scattered functions would make most of the program resident.
+//! Passes the linker what keeps a running agent's resident memory small.
 
 use std::env;
 use std::process::Command;
@@ -8,24 +7,42 @@ const SCRIPT: &str = "packaging/function-order.ld";
 
 fn main() {
     println!("cargo::rerun-if-changed={SCRIPT}");
-    let arguments = ["-T".into(), format!("{}/{SCRIPT}", variable("CARGO_MANIFEST_DIR"))];
-    // The script adds seconds to a link, so only a build for release gets it.
-    if variable("OPT_LEVEL") == "3" && linker_accepts(&arguments) {
-        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
+    // The script adds seconds to a link, so only a build for release gets any of this.
+    if variable("OPT_LEVEL") != "3" {
+        return;
+    }
+    // The kernel maps code in blocks of many pages, so scattered functions would make most of the program resident.
+    // GNU ld and LLD read the script, while gold and mold refuse it.
+    let order = ["-T".into(), format!("{}/{SCRIPT}", variable("CARGO_MANIFEST_DIR"))];
+    if links(&order) {
+        pass(&order);
+    }
+    // The loader reads all relocations, which shrink from 600 KiB to 10. It must be that of glibc 2.36 or later, so
+    // this is left out if the program may be meant for another system.
+    let compact = ["-Wl,-z,pack-relative-relocs".into()];
+    let is_for_this_system = variable("HOST") == variable("TARGET") && variable("RUSTC_LINKER").is_empty();
+    if is_for_this_system && links(&compact) && succeeds(&mut Command::new(format!("{}/probe", variable("OUT_DIR")))) {
+        pass(&compact);
     }
 }
 
-/// Links an empty program. GNU ld and LLD read the script, while gold and mold refuse it.
-fn linker_accepts(arguments: &[String]) -> bool {
+fn pass(arguments: &[String]) {
+    arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
+}
+
+/// Links the program `probe`, which needs its relocations to start.
+fn links(arguments: &[String]) -> bool {
     let folder = variable("OUT_DIR");
     let mut rustc = Command::new(variable("RUSTC"));
-    rustc.current_dir(&folder).args(["empty.rs", "--target", &variable("TARGET")]);
+    rustc.current_dir(&folder).args(["probe.rs", "--target", &variable("TARGET")]);
     rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.args(arguments.iter().map(|argument| format!("-Clink-arg={argument}")));
-    std::fs::write(format!("{folder}/empty.rs"), "fn main() {}")
-        .and_then(|()| rustc.status())
-        .is_ok_and(|end| end.success())
+    std::fs::write(format!("{folder}/probe.rs"), "fn main() {}").is_ok() && succeeds(&mut rustc)
+}
+
+fn succeeds(command: &mut Command) -> bool {
+    command.status().is_ok_and(|end| end.success())
 }
 
 fn variable(name: &str) -> String {

@@ -53,6 +53,7 @@ struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// List, print and resend buffer chunks and dead letters
     #[command(subcommand)]

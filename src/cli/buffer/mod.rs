@@ -13,6 +13,7 @@ use self::selection::{ChunkSelection, DeadLetterSelection};
 use super::console::Failure;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Count the dead letters by reason and origin
     DeadLetters {

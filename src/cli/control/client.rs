@@ -16,7 +16,7 @@ use crate::cli::console::Failure;
 
 const NO_RESPONSE: &str = "the agent has stopped, or is of an earlier release and must be restarted";
 
-/// Selects an agent if several are running.
+// Selects an agent if several are running. A doc comment would replace the description of each command that has it.
 #[derive(Args)]
 pub struct AgentSelector {
     /// The agent that runs this configuration

@@ -151,7 +151,7 @@ spec:
       - operator: Exists
       containers:
         - name: tailfwd
-          image: "tailfwd:0.1.0"
+          image: "tailfwd:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --watch-config

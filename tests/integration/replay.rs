@@ -413,3 +413,17 @@ fn chunks_are_listed_beside_an_agent_whose_configuration_does_not_load_here() {
     let (has_succeeded, text) = agent.command(&["buffer", "ls"]);
     assert!(has_succeeded, "{text}");
 }
+
+#[test]
+fn chunks_are_listed_beside_an_agent_that_hangs() {
+    let mut agent = Agent::new(&tail("format json"));
+    agent.write("in.log", "stray\n");
+    agent.start();
+    wait_for_kept(&agent, json!({"unparsed": 1}));
+    agent.signal(Signal::USR1);
+    wait_until("the line is stored", || agent.command(&["buffer", "cat"]).1.contains("stray"));
+    agent.signal(Signal::STOP);
+    let (has_succeeded, text) = agent.command(&["buffer", "cat"]);
+    agent.signal(Signal::CONT);
+    assert!(has_succeeded && text.contains("stray"), "{text}");
+}

@@ -134,7 +134,12 @@ impl Replay {
         match (files.len(), failures) {
             (0, _) => Ok(writeln!(io::stdout(), "there is no chunk to replay")?),
             (_, 0) => Ok(()),
-            (all, _) => Err(format!("{failures} of {all} chunks were not delivered, and stay where they are").into()),
+            (all, _) => {
+                let may_need_flag = self.to.is_some() && !self.time_as_integer && failures == all;
+                let advice =
+                    if may_need_flag { "; a server that runs Fluentd 0.12 needs --time-as-integer" } else { "" };
+                Err(format!("{failures} of {all} chunks were not delivered, and stay where they are{advice}").into())
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The flags that choose an agent and some of its chunks.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -101,7 +102,9 @@ impl ChunkSelection {
     /// As `find`. The configuration is loaded only if its agent does not answer, since it may need the agent's
     /// environment.
     pub fn find_to_read(&self) -> Result<(Vec<ChunkFile>, OutputNames), Failure> {
-        match self.source.config.as_ref().and_then(|_| self.source.agent().ask_for(&Request::ChunkFolders).ok()) {
+        const TIMEOUT: Duration = Duration::from_secs(5);
+        let ask = |_| self.source.agent().ask_within(&Request::ChunkFolders, Some(TIMEOUT)).ok();
+        match self.source.config.as_ref().and_then(ask) {
             Some(folders) => self.find_in(Some(folders)),
             None => self.find(self.source.pipeline()?.as_ref()),
         }

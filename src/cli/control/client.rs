@@ -1,6 +1,6 @@
 //! The client side of the control socket.
 
-use std::io::{BufRead, BufReader, Lines, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Lines, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::PathBuf;
@@ -15,6 +15,8 @@ use super::request::{PREFIX, Request, config_key, path_key};
 use crate::cli::console::Failure;
 
 const NO_RESPONSE: &str = "the agent has stopped, or is of an earlier release and must be restarted";
+/// Longer than the agent waits for a reload.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(90);
 
 // Selects an agent if several are running. A doc comment would replace the description of each command that has it.
 #[derive(Args)]
@@ -56,8 +58,16 @@ impl AgentSelector {
 
     /// For a request whose response has one line.
     pub fn ask_for<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
-        let line = self.ask(request, None)?.next().ok_or(NO_RESPONSE)??;
-        Ok(serde_json::from_str::<Result<T, String>>(&line)??)
+        // These two take the longer, the more dead letters there are.
+        let has_no_bound = matches!(request, Request::Purge(_) | Request::CollectDeadLetters);
+        self.ask_within(request, (!has_no_bound).then_some(RESPONSE_TIMEOUT))
+    }
+
+    pub fn ask_within<T: DeserializeOwned>(&self, request: &Request, timeout: Option<Duration>) -> Result<T, Failure> {
+        match self.ask(request, timeout)?.next().ok_or(NO_RESPONSE)? {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Err("the agent does not respond".into()),
+            line => Ok(serde_json::from_str::<Result<T, String>>(&line?)??),
+        }
     }
 
     /// Sends a request, and returns the lines of the response.

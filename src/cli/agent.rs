@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info, warn};
 
@@ -69,6 +70,8 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
         let _pid_file = flags.daemon.as_deref().map(PidFile::write).transpose()?;
         process::raise_descriptor_limit();
         account.switch_to()?;
+        let runtime = threads::runtime(system.workers())?;
+        let signals = OperatorSignals::catch(&runtime)?;
         wait_for_previous_agent(&root, &system, &flags.source.config);
         let pipeline = build(flags, &root, &system, handover).map_err(refusal)?;
         let needs_stdout = pipeline.plugins.values().any(|plugin| plugin.description.writes_to_stdout);
@@ -77,8 +80,7 @@ fn run_here(flags: &Flags, parent: &mut Option<ParentProcess>) -> Result<(), Fai
                 "a daemon has no standard output, so the `stdout` output would lose its events; add -o FILE".into()
             );
         }
-        let runtime = threads::runtime(system.workers())?;
-        let result = runtime.block_on(serve(flags, (root, system), pipeline, watch, parent));
+        let result = runtime.block_on(serve(flags, (root, system), pipeline, (signals, watch), parent));
         // Shutdown has a deadline, so do not wait for a call that is still blocked on a failed disk.
         runtime.shutdown_background();
         result
@@ -116,20 +118,37 @@ fn build(flags: &Flags, root: &Section, at_start: &System, handover: Handover) -
     Ok(pipeline)
 }
 
+/// The signals that do not stop the agent. One that arrives during the start is acted on afterwards.
+struct OperatorSignals {
+    flush: Signal,
+    hangup: Signal,
+    graceful: Signal,
+    window_change: Signal,
+}
+
+impl OperatorSignals {
+    fn catch(runtime: &Runtime) -> std::io::Result<Self> {
+        let _context = runtime.enter();
+        Ok(Self {
+            flush: signal(SignalKind::user_defined1())?,
+            hangup: signal(SignalKind::hangup())?,
+            graceful: signal(SignalKind::user_defined2())?,
+            window_change: signal(SignalKind::window_change())?,
+        })
+    }
+}
+
 async fn serve(
     flags: &Flags,
     (mut root, system): (Section, System),
     pipeline: Pipeline,
-    watch: Option<ConfigWatch>,
+    (signals, watch): (OperatorSignals, Option<ConfigWatch>),
     parent: &mut Option<ParentProcess>,
 ) -> Result<(), Failure> {
-    // The handlers are installed before startup, so that an early signal is queued and does not kill the process.
+    // Until here no event has been taken, so these two may end the process at once.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut flush = signal(SignalKind::user_defined1())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    let mut graceful = signal(SignalKind::user_defined2())?;
-    let mut window_change = signal(SignalKind::window_change())?;
+    let OperatorSignals { mut flush, mut hangup, mut graceful, mut window_change } = signals;
     let (commands, mut inbox) = mpsc::channel(16);
     if let ignored @ [_, ..] = &flags.ignored()[..] {
         info!("{} has no effect, because it concerns Fluentd's own engine", ignored.join(", "));

@@ -228,6 +228,12 @@ fn a_start_waits_for_an_agent_that_is_being_killed() {
     for (pid_file, log) in [("a.pid", "second.log"), ("b.pid", "third.log")] {
         let mut start = agent.program(&["-d", pid_file, "-o", log]).spawn().unwrap();
         wait_until("the new agent waits", || text(log).contains("waiting for another process"));
+        if pid_file == "b.pid" {
+            // The pid file is written, so logrotate or a reload may come at any time.
+            for signal in [Signal::HUP, Signal::USR1, Signal::USR2] {
+                kill_process(Pid::from_raw(text(pid_file).trim().parse().unwrap()).unwrap(), signal).unwrap();
+            }
+        }
         kill_process(running.0, Signal::KILL).unwrap();
         assert!(start.wait().unwrap().success(), "{}", text(log));
         running = daemon(pid_file);

@@ -75,7 +75,7 @@ impl Launch {
     /// Whether the command names Fluentd's own program, perhaps after `bundle exec` or with a version in its name.
     fn is_fluentd_itself(&self) -> bool {
         let words = std::iter::once(&self.program).chain(&self.arguments).map(|word| word.to_string_lossy());
-        words.take_while(|word| !word.starts_with('-')).any(|word| {
+        words.take_while(|word| !word.starts_with('-')).last().is_some_and(|word| {
             let name = word.rsplit('/').next().unwrap_or_default();
             ["fluentd", "td-agent"].contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.".contains(c)))
         })
@@ -122,7 +122,11 @@ mod tests {
                 .is_some()
         };
         assert!(["echo /usr/sbin/td-agent", "echo exec fluentd", "echo fluentd-0.12 -r a"].into_iter().all(is_asked));
-        assert!(!["echo start-fluentd", "echo fluentd.sh", "echo -p /etc/td-agent"].into_iter().any(is_asked));
+        assert!(
+            !["echo start-fluentd", "echo fluentd.sh", "echo -p /etc/td-agent", "echo td-agent ./start.sh"]
+                .into_iter()
+                .any(is_asked)
+        );
     }
 
     #[test]

@@ -20,7 +20,9 @@ fn main() {
     // The loader reads all relocations, which shrink from 600 KiB to 10. It must be that of glibc 2.36 or later, so
     // this is left out if the program may be meant for another system.
     let compact = ["-Wl,-z,pack-relative-relocs".into()];
-    let is_for_this_system = variable("HOST") == variable("TARGET") && variable("RUSTC_LINKER").is_empty();
+    let has_own_linker =
+        env::var_os("RUSTC_LINKER").is_some() || variable("CARGO_ENCODED_RUSTFLAGS").contains("linker=");
+    let is_for_this_system = variable("HOST") == variable("TARGET") && !has_own_linker;
     if is_for_this_system && links(&compact) && succeeds(&mut Command::new(format!("{}/probe", variable("OUT_DIR")))) {
         pass(&compact);
     }

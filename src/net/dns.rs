@@ -224,13 +224,16 @@ fn name(message: &[u8], mut at: usize) -> Option<(String, usize)> {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use std::net::TcpListener;
 
     use super::*;
 
     /// A response with one SRV record for each port. The target is `n` and a pointer to the end of the question's name.
-    fn response(query: &[u8], ports: &[u16]) -> Vec<u8> {
+    pub(super) fn response(query: &[u8], ports: &[u16]) -> Vec<u8> {
         let mut response = query.to_vec();
         response[2] |= 0x80;
         response[7] = ports.len() as u8;

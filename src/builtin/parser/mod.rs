@@ -11,6 +11,8 @@ pub mod csv;
 mod delimited;
 pub mod fields;
 mod first_line;
+#[cfg(test)]
+mod fuzz;
 pub mod grok;
 mod items;
 pub mod json;

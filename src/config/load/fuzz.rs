@@ -1,8 +1,12 @@
-//! Mutates configurations in all three grammars, and looks for a panic or a hang.
+//! Mutates configurations in all three grammars, and the selectors in them, and looks for a panic or a hang.
 //!
 //! `TAILFWD_FUZZ_SECONDS=300 cargo test --lib config::load::fuzz -- --ignored --nocapture`
 
 use super::*;
+use crate::config::TagPattern;
+use crate::config::matcher::MessageMatcher;
+use crate::event::Accessor;
+use crate::testing::entries;
 use crate::testing::fuzz::{mutated, run_for_a_while};
 
 const V1: &str = r##"# remark
@@ -38,6 +42,27 @@ config:
               - ? k
                 : !!str 1
 "##;
+/// A tag pattern, a record accessor and a `message_matcher`.
+const SELECTORS: [&str; 3] = [
+    r"a.** **.{b,c.{*,\d}} /a\.(b)+/",
+    r#"$.a[-1]['b c']["d"]"#,
+    r#"(Fields[a][0] >= 1.5 || a.b != 'x\'' && Tag =~ /^a\/?/i) && Timestamp < "2026-01-31T09:00:00Z" || c == NIL"#,
+];
+
+/// Reads the text as each kind of selector, and applies those that are valid.
+fn select(text: &str) {
+    let entries = entries(&[serde_json::json!({"a": [2, {"b c": {"d": "é"}}]})]);
+    let event = entries.iter().next().unwrap();
+    drop(TagPattern::new(text).map(|pattern| pattern.try_match("a.b.c")));
+    drop(text.parse().map(|accessor: Accessor| accessor.get(event.record)));
+    let mut section = parse("", "main").unwrap();
+    section.set("message_matcher", text);
+    match MessageMatcher::read(section.untracked()) {
+        Ok(matcher) => drop(matcher.unwrap().matches("a.b.c", event)),
+        Err(error) => assert!(error.render().contains("message_matcher"), "{error:?}"),
+    }
+}
+
 /// Tries mutations while `go_on` allows, and returns how many loaded and how many were refused.
 fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
     let folder = tempfile::tempdir().unwrap();
@@ -46,6 +71,13 @@ fn fuzz(seed: u64, go_on: &mut dyn FnMut(&[u8]) -> bool) -> (u64, u64) {
     let mut loaded = 0;
     let mut refused = 0;
     for (sample, v0, yaml) in [(V1, false, false), (V0, true, false), (YAML, false, true)].into_iter().cycle() {
+        if yaml {
+            let selector = mutated(random.choice(SELECTORS).unwrap(), &mut random);
+            if !go_on(&selector) {
+                break;
+            }
+            select(&String::from_utf8_lossy(&selector));
+        }
         let bytes = mutated(sample, &mut random);
         if !go_on(&bytes) {
             break;

@@ -2,6 +2,8 @@
 
 mod expected;
 mod flat;
+#[cfg(test)]
+mod fuzz;
 mod items;
 mod lines;
 mod read;

@@ -6,14 +6,14 @@ use serde_json::Value as Json;
 use super::*;
 use crate::event::{MAX_DEPTH, Raw, Text, decode};
 
-fn packed(text: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
+pub(super) fn packed(text: impl AsRef<[u8]>) -> Result<Vec<u8>, Error> {
     let mut out = Vec::new();
     let result = read(Text::new(text.as_ref()), &mut out);
     assert_eq!(result.is_err(), out.is_empty());
     result.map(|()| out)
 }
 
-fn written(packed: &[u8]) -> String {
+pub(super) fn written(packed: &[u8]) -> String {
     let mut out = Vec::new();
     write(Raw::new(packed), &mut out);
     String::from_utf8(out).unwrap()

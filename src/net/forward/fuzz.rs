@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::handshake::{AuthPolicy, Client, Credentials, HandshakeStep, MAX_MESSAGE_LENGTH, Server};
-use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, capture, decode_pieces, packed_forward};
+use super::tests::{CAPTURES, COMPRESSIONS, LIMIT, View, capture, decode_pieces, decode_taking, packed_forward};
 use crate::testing::fuzz::{largest_allocation, mutated, run_for_a_while};
 
 const CREDENTIALS: Credentials<'_> = Credentials { username: "ann", password: "password" };
@@ -45,11 +45,18 @@ fn damaged(sample: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 fn is_decoded(bytes: &[u8], piece: usize) -> bool {
-    let decode = |piece| decode_pieces(LIMIT, bytes.chunks(piece), |record| record.raw().bytes().len().into());
+    let view: View = |record| record.raw().bytes().len().into();
+    let decode = |piece| decode_pieces(LIMIT, bytes.chunks(piece), view);
     let ((whole, cut), largest) = largest_allocation(|| (decode(usize::MAX), decode(piece)));
     // A buffer that doubles may pass the limit once.
     assert!(largest <= 4 * LIMIT, "{largest} bytes were allocated at once");
     assert_eq!((&whole.events, &whole.acks), (&cut.events, &cut.acks));
+    // A message that is too large for memory takes another path.
+    if whole.error.is_none()
+        && let Some(taken) = decode_taking(bytes, piece, view)
+    {
+        assert_eq!((&whole.events, &whole.acks), (&taken.events, &taken.acks), "in pieces of {piece}");
+    }
     whole.error.is_none() && !whole.events.is_empty()
 }
 

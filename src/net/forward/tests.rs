@@ -85,40 +85,41 @@ fn reader_of(bytes: &[u8]) -> EntryReader {
     Box::new(std::io::Cursor::new(bytes.to_vec()))
 }
 
-/// Decodes as `decode` does, but takes all that it can out of the decoder after each piece.
-fn decode_taking(bytes: &[u8], piece: usize) -> Decoded {
+/// Decodes as `decode` does, but takes all that it can out of the decoder after each piece. `None` if the stream
+/// has anything but messages.
+pub(super) fn decode_taking(bytes: &[u8], piece: usize, view: View) -> Option<Decoded> {
     let mut decoder = Decoder::new(usize::MAX);
     let mut decoded = Decoded::default();
     let mut taken = Vec::new();
     for piece in bytes.chunks(piece) {
         decoder.buffer().extend_from_slice(piece);
-        while let Some(frame) = decoder.next_frame().unwrap() {
+        while let Some(frame) = decoder.next_frame().ok()? {
             let (header, body) = match frame {
                 Frame::Message(message) => (message.header(), message.body().concat()),
                 Frame::End(end, outline) => {
                     let whole = [&std::mem::take(&mut taken), end].concat();
                     let mut body = Vec::new();
                     let header = match outline {
-                        Outline::Json => read_json(&*whole, 4 * LIMIT, |block| body.extend_from_slice(&block)).unwrap(),
+                        Outline::Json => read_json(&*whole, 4 * LIMIT, |block| body.extend_from_slice(&block)).ok()?,
                         Outline::Msgpack(fields) => {
                             let parsed = read_msgpack(fields, |range| Ok(Block::copy_of(&whole[range]))).unwrap();
                             parsed.inspect(|(_, range)| body = whole[range.clone()].into()).map(|(header, _)| header)
                         }
                     };
-                    (header.unwrap(), body)
+                    (header?, body)
                 }
-                _ => panic!("not a message"),
+                _ => return None,
             };
             let mut entries = reader_of(&[header.body_prefix, &body].concat());
             if let Some(format) = &header.compression {
                 entries = decompressor(format, entries).unwrap();
             }
-            decoded.add_pieces(&header, entries, to_json);
+            decoded.add_pieces(&header, entries, view);
             header.chunk.iter().for_each(|id| decoder.write_ack(crate::event::Raw::new(id), &mut decoded.acks));
         }
         taken.extend_from_slice(&decoder.take_scanned());
     }
-    decoded
+    Some(decoded)
 }
 
 pub(super) type View = fn(crate::event::Record<'_>) -> Json;
@@ -265,7 +266,7 @@ fn group_markers_are_neither_events_nor_invalid() {
     let with_metadata = stamps.clone().map(|stamp| [b"\x92", &stamp[..], b"\x80"].concat());
     for times in [stamps, with_metadata] {
         for message in in_every_mode(&times.each_ref().map(|time| (&time[..], &b"\x80"[..]))) {
-            for decoded in [decode(&message), decode_taking(&message, 3)] {
+            for decoded in [decode(&message), decode_taking(&message, 3, to_json).unwrap()] {
                 assert_eq!((decoded.times(), decoded.skipped), (expected.to_vec(), 0));
             }
         }
@@ -395,7 +396,7 @@ fn a_message_that_leaves_the_decoder_gives_the_same_events_and_acks() {
     for bytes in [pack(&messages), messages.each_ref().map(Json::to_string).concat().into_bytes()] {
         let whole = decode_pieces(4 * LIMIT, [&*bytes], to_json);
         assert_eq!(whole.events.len(), 3003);
-        assert!(decode_taking(&bytes, 5) == whole);
+        assert!(decode_taking(&bytes, 5, to_json) == Some(whole));
     }
 }
 
@@ -471,7 +472,7 @@ proptest! {
     ) {
         let bytes: Vec<u8> = messages.iter().flat_map(|(mode, records)| message(*mode, records)).collect();
         let decoded = decode_pieces(LIMIT, bytes.chunks(piece), to_json);
-        prop_assert_eq!(&decode_taking(&bytes, piece), &decoded);
+        prop_assert_eq!(&decode_taking(&bytes, piece, to_json).unwrap(), &decoded);
         prop_assert_eq!(decoded.records(), messages.into_iter().flat_map(|(_, records)| records).collect::<Vec<_>>());
         prop_assert_eq!((decoded.skipped, decoded.error), (0, None));
     }

@@ -4,6 +4,8 @@
 
 mod error;
 mod from_json;
+#[cfg(test)]
+mod fuzz;
 mod response;
 mod schema;
 mod signal;

@@ -133,7 +133,7 @@ fn depth_and_size_are_limited() {
 }
 
 /// Appends a message in the one layout that `to_protobuf` gives.
-fn generate(message: Message, depth: usize, random: &mut fastrand::Rng, out: &mut Vec<u8>) {
+pub(super) fn generate(message: Message, depth: usize, random: &mut fastrand::Rng, out: &mut Vec<u8>) {
     let fields = message.fields();
     assert!(fields.len() <= MAX_FIELDS && fields.is_sorted_by_key(|field| field.0));
     let chosen = random.usize(..fields.len());

@@ -374,6 +374,9 @@ fn float_time(time: f64) -> EventTime {
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -20,6 +20,8 @@ mod command;
 mod connection;
 mod embedded;
 mod events;
+#[cfg(test)]
+mod fuzz;
 mod instance;
 mod lifecycle;
 mod plugins;

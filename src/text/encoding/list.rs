@@ -144,7 +144,7 @@ impl Encoding {
     pub const UTF_32BE: Self = Self(5);
     pub const UTF_32LE: Self = Self(6);
 
-    pub(super) fn all() -> impl Iterator<Item = Self> {
+    pub fn all() -> impl Iterator<Item = Self> {
         (0..LIST.len() as u8).map(Self)
     }
 

@@ -6,6 +6,8 @@ mod compiled;
 mod cursor;
 mod engine;
 mod explain;
+#[cfg(test)]
+mod fuzz;
 mod matcher;
 mod memo;
 mod one_pass;

@@ -6,6 +6,8 @@ mod cors;
 mod decoder;
 pub(super) mod error;
 mod forms;
+#[cfg(test)]
+mod fuzz;
 pub(super) mod intake;
 mod items;
 pub(super) mod listener;

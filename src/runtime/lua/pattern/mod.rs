@@ -1,6 +1,8 @@
 //! A matcher for Lua's string patterns that counts its steps. Lua's own matcher can take polynomial time, and the
 //! instruction hook cannot interrupt it.
 
+#[cfg(test)]
+mod fuzz;
 mod library;
 mod syntax;
 #[cfg(test)]

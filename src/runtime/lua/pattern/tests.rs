@@ -5,7 +5,7 @@ use mlua::{Function, Lua};
 use crate::runtime::lua::budget::Budget;
 
 /// Everything that the four functions make of a subject and a pattern, as one text.
-const SURVEY: &str = r#"
+pub(super) const SURVEY: &str = r#"
     local function show(...) local all = table.pack(...) for i = 1, all.n do all[i] = tostring(all[i]) end
       return table.concat(all, ",") end
     return function(s, p, init)

@@ -1,5 +1,7 @@
 //! Turns the bytes of a file into lines and records.
 
+#[cfg(test)]
+mod fuzz;
 mod padding;
 mod records;
 

@@ -1,5 +1,7 @@
 //! Stores how far each file has been delivered, and which patterns have run.
 
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod pos_file;
 mod position;

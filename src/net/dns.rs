@@ -205,11 +205,14 @@ fn number(bytes: &[u8], at: usize) -> Option<u16> {
 fn name(message: &[u8], mut at: usize) -> Option<(String, usize)> {
     let mut labels = Vec::new();
     let mut end = None;
+    let mut total_length = 0;
     // The limit ends a loop of pointers.
     for _ in 0..MAX_NAME_LENGTH {
         match usize::from(*message.get(at)?) {
             0 => return Some((labels.join("."), end.unwrap_or(at + 1))),
             length @ ..64 => {
+                // Without this limit, each answer could make a name of 16 KiB out of one pointer.
+                total_length = Some(total_length + 1 + length).filter(|&total| total < MAX_NAME_LENGTH)?;
                 labels.push(str::from_utf8(message.get(at + 1..at + 1 + length)?).ok()?);
                 at += 1 + length;
             }
@@ -284,6 +287,13 @@ mod tests {
             assert!(answers(&damaged, query.len()).unwrap_or_default().len() <= 2);
         }
         assert_eq!(name(&[0xc0, 0], 0), None);
+    }
+
+    #[test]
+    fn a_name_has_at_most_255_bytes() {
+        let labels = |last: u8| [63, 63, 63, last, 0].map(|length| vec![length; 1 + usize::from(length)]).concat();
+        assert_eq!(name(&labels(61), 0).map(|(_, end)| end), Some(MAX_NAME_LENGTH));
+        assert_eq!(name(&labels(62), 0), None);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Finds and validates the `[time, record]` entries in msgpack bytes.
+//! Finds and validates the `[time, record]` entries in msgpack bytes, and deserializes unchecked msgpack.
 
 pub use super::length::{Malformed, head, short_length, value_length};
 use super::{EventTime, Raw};
@@ -64,9 +64,24 @@ pub fn valid_prefix_with(bytes: &[u8], mut note: impl FnMut(usize)) -> Prefix {
     prefix
 }
 
+/// Deserializes the first value in `bytes`, which may be damaged. `rmp_serde` alone skips an unknown field by recursing
+/// up to 1024 levels deep, which can overflow a thread's stack.
+pub fn deserialize<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode::Error> {
+    value_length(bytes).map_err(<rmp_serde::decode::Error as serde::de::Error>::custom)?;
+    rmp_serde::from_slice(bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::event::MAX_DEPTH;
+
+    #[test]
+    fn deserializing_has_the_nesting_limit_of_a_record() {
+        let nested = |depth| deserialize::<serde::de::IgnoredAny>(&[vec![0x91; depth], vec![1]].concat());
+        assert!(nested(MAX_DEPTH).is_ok());
+        assert!(nested(MAX_DEPTH + 1).is_err() && nested(100_000).is_err());
+    }
 
     #[test]
     fn a_prefix_ends_at_the_first_error() {

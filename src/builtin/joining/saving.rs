@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::pending::{PendingRecord, StoredRecord};
 use super::stream::LineStream;
-use crate::event::{Guarantee, Tag};
+use crate::event::{Guarantee, Tag, decode};
 
 const VERSION: u8 = 1;
 
@@ -45,7 +45,7 @@ pub fn encode<'a, S: 'a>(streams: impl Iterator<Item = &'a LineStream<S>>, is_la
 }
 
 pub fn restore<S: Default>(bytes: &[u8]) -> Option<Vec<LineStream<S>>> {
-    let (VERSION, stored) = rmp_serde::from_slice::<(u8, Vec<StoredStream>)>(bytes).ok()? else { return None };
+    let (VERSION, stored) = decode::deserialize::<(u8, Vec<StoredStream>)>(bytes).ok()? else { return None };
     let stream = |StoredStream { identity, tag, is_tailed, is_sent, origin, pending }| {
         let guarantee = if is_tailed { Guarantee::Durable } else { Guarantee::Buffered };
         let pending = PendingRecord::restore(pending)?;

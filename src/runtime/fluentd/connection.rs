@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::events::{Emitted, invalid};
 use super::protocol::{Exception, Reply, Request};
+use crate::event::decode;
 
 /// Timeouts are counted in waits of this length, so that time in which the whole host was suspended does not count.
 pub const TICK: Duration = Duration::from_millis(500);
@@ -119,7 +120,7 @@ impl Connection {
         if header + body > MAX_FRAME {
             return Err(invalid("a message is larger than 1 GiB"));
         }
-        Ok((rmp_serde::from_slice(&self.read(header)?).map_err(invalid)?, self.read(body)?))
+        Ok((decode::deserialize(&self.read(header)?).map_err(invalid)?, self.read(body)?))
     }
 
     /// Memory is taken as the bytes arrive, so a wrong length costs nothing.

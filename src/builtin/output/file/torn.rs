@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use serde::{Deserialize, Serialize};
 
 use super::write_start::WriteStart;
-use crate::event::Compression;
+use crate::event::{Compression, decode};
 use crate::plugin::StoredState;
 
 /// It is stored, so a field may be added but not changed.
@@ -25,7 +25,7 @@ pub struct LastWrite {
 }
 
 pub fn repair(state: &StoredState) -> io::Result<()> {
-    let last = state.load()?.and_then(|bytes| rmp_serde::from_slice::<LastWrite>(&bytes).ok());
+    let last = state.load()?.and_then(|bytes| decode::deserialize::<LastWrite>(&bytes).ok());
     let Some(LastWrite { begun, length, gzip, zstd }) = last else { return Ok(()) };
     let compression = gzip.then_some(Compression::Gzip).or(zstd.then_some(Compression::Zstd));
     let Some((path, file)) = begun.reopen()? else { return Ok(()) };

@@ -18,7 +18,7 @@ use super::symlink::Symlink;
 use super::torn::{self, LastWrite};
 use super::write_start::WriteStart;
 use crate::disk::{self, Access, Disk, Modes, RealDisk, folder_of};
-use crate::event::{Compression, Effort};
+use crate::event::{Compression, Effort, decode};
 use crate::metrics::warn_throttled;
 use crate::plugin::{
     Chunk, ChunkId, ChunkKey, ChunkReadError, Need, Output, SendOrder, Setup, StartError, StoredState, Template,
@@ -119,7 +119,7 @@ struct WriteJob {
 
 impl WriteJob {
     fn run(&self, chunk: &Chunk, last_numbered: &mut (PathBuf, u64)) -> io::Result<()> {
-        let begun = chunk.progress.resume_point().and_then(|note| rmp_serde::from_slice::<WriteStart>(&note).ok());
+        let begun = chunk.progress.resume_point().and_then(|note| decode::deserialize::<WriteStart>(&note).ok());
         if let Some(begun) = begun
             && self.resume(chunk, begun)?
         {

@@ -31,7 +31,10 @@ fn fuzz(seed: u64, go_on: GoOn<'_>) -> (u64, u64) {
         // The cache refuses a longer pattern before it is compiled.
         let is_valid = pattern.len() <= 64 << 10 && Pattern::new(pattern, true).is_ok();
         // The time of Lua's own matcher is the subject's length to the power of the repetitions.
-        if input.len() > 64 || pattern.iter().filter(|byte| b"*+-?".contains(byte)).count() > 4 {
+        let is_slow = input.len() > 64 || pattern.iter().filter(|byte| b"*+-?".contains(byte)).count() > 4;
+        // Lua's manual gives no meaning to a range that ends in an escape, as in `[a-%%]`.
+        let is_undefined = pattern.windows(3).any(|bytes| matches!(bytes, b"-%%" | b"-%]"));
+        if is_slow || is_undefined {
             call(&survey(Some(100_000)));
         } else {
             // Lua finds a mistake only once a match gets as far as it.

@@ -79,26 +79,15 @@ impl Parser for Multiline {
     fn parse(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<(), ParseError> {
         self.first_line.iter_mut().try_for_each(|first| first.check(text))?;
         let mut start = 0;
-        loop {
+        let outcome = match self.groups.push_match(text, out) {
+            Err(error) if !self.emits_rest => return Err(error),
+            first => first.and_then(|length| self.groups.push_later_matches(text, length, &mut start, out)),
+        };
+        if let Err(error) = outcome {
             let rest = text.slice(start..text.bytes().len());
-            match self.groups.push_match(rest, out) {
-                Ok(length) => {
-                    let taken = length + usize::from(rest.bytes().get(length) == Some(&b'\n'));
-                    start += taken;
-                    if start == text.bytes().len() || out.is_over_limit() {
-                        return Ok(());
-                    } else if taken > 0 {
-                        continue;
-                    }
-                    // Stop here, because the same empty match would be found forever.
-                    out.unmatched(rest, &ParseError::NoMatch, self.emits_rest || self.source_keeps_unmatched);
-                }
-                Err(error) if self.emits_rest => out.unmatched(rest, &error, true),
-                Err(error) if start == 0 => return Err(error),
-                Err(error) => out.unmatched(rest, &error, self.source_keeps_unmatched),
-            }
-            return Ok(());
+            out.unmatched(rest, &error, self.emits_rest || self.source_keeps_unmatched);
         }
+        Ok(())
     }
 
     fn adapt(&mut self, reading: Reading) {
@@ -136,6 +125,21 @@ mod tests {
         assert_eq!(records(body, "a=1\nb=2\n?"), r#"{"k":"a","v":"1"}{"k":"b","v":"2"}"#);
         let keeping = format!("{body}\nunmatched_lines true");
         assert_eq!(records(&keeping, "a=1\n?"), r#"{"k":"a","v":"1"}{"unmatched_line":"?"}"#);
+    }
+
+    #[test]
+    fn a_record_of_many_matches_finishes() {
+        for line in [&b"a=1\n"[..], "a=é\n".as_bytes(), b"a=\xff\n"] {
+            let events = parse("@type multiline\nformat1 /(?<k>\\w)=[^あ]/", line.repeat(50_000)).unwrap();
+            assert_eq!(events.len(), 50_000);
+        }
+    }
+
+    #[test]
+    fn the_matches_of_a_record_share_one_limit_of_work() {
+        let body = "@type multiline\nformat1 /(?<a>a)(?:.*!)?/\nunmatched_lines true";
+        let events = parse(body, "a".repeat(20_000)).unwrap();
+        assert!(events.last().unwrap().1["unmatched_line"].is_string());
     }
 
     #[test]

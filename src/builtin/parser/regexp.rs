@@ -67,17 +67,45 @@ impl GroupParser {
     /// Adds the event of the first match, and returns the offset at which the match ends.
     #[inline]
     pub fn push_match(&mut self, text: Text<'_>, out: &mut Parsed) -> Result<usize, ParseError> {
-        let Some(captures) = self.matcher.captures(text.bytes())? else {
-            if self.explains_misses && !text.is_blank() {
-                let explanation = self.matcher.regex().explain_miss(text.bytes());
-                tracing::warn!("{explanation}");
-            }
-            return Err(ParseError::NoMatch);
-        };
+        let Some(captures) = self.matcher.captures(text.bytes())? else { return Err(self.miss(text.bytes())) };
         let columns = self.columns.iter().enumerate();
         let parts = columns.filter_map(|(index, column)| Some((column, captures.named(index)?)));
         out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))?;
         Ok(captures.whole().end)
+    }
+
+    /// Continues after a first match of `length` bytes, and adds an event for a match in what each match leaves. After an
+    /// error, `start` is the offset of the text that is left.
+    #[inline]
+    pub fn push_later_matches(
+        &mut self,
+        text: Text<'_>,
+        length: usize,
+        start: &mut usize,
+        out: &mut Parsed,
+    ) -> Result<(), ParseError> {
+        let mut outcome = skip_match(text, length, start, out);
+        if outcome.is_none() {
+            self.matcher.each_match_of_rest(text.bytes(), *start, |captures| {
+                let group = |index| captures.named(index).map(|range| *start + range.start..*start + range.end);
+                let parts = self.columns.iter().enumerate().filter_map(|(index, column)| Some((column, group(index)?)));
+                outcome = match out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record)) {
+                    Ok(()) => skip_match(text, captures.whole().end, start, out),
+                    error => Some(error),
+                };
+                outcome.is_none().then_some(*start)
+            })?;
+        }
+        outcome.unwrap_or_else(|| Err(self.miss(&text.bytes()[*start..])))
+    }
+
+    #[inline]
+    fn miss(&self, text: &[u8]) -> ParseError {
+        if self.explains_misses && !text.trim_ascii().is_empty() {
+            let explanation = self.matcher.regex().explain_miss(text);
+            tracing::warn!("{explanation}");
+        }
+        ParseError::NoMatch
     }
 
     /// Adds an event from group positions that the caller has found without running the expression.
@@ -86,6 +114,18 @@ impl GroupParser {
         let parts = self.columns.iter().zip(groups.iter().cloned());
         out.entries.try_push(|record| self.fields.write_parts(text, parts, out.now, record))
     }
+}
+
+/// Moves `start` past a match of `length` bytes and a line end after it. Returns the outcome if no search may follow.
+#[inline]
+fn skip_match(text: Text<'_>, length: usize, start: &mut usize, out: &Parsed) -> Option<Result<(), ParseError>> {
+    let taken = length + usize::from(text.bytes().get(*start + length) == Some(&b'\n'));
+    *start += taken;
+    if *start == text.bytes().len() || out.is_over_limit() {
+        return Some(Ok(()));
+    }
+    // The same empty match would be found forever.
+    (taken == 0).then_some(Err(ParseError::NoMatch))
 }
 
 impl Parser for GroupParser {

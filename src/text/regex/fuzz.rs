@@ -41,6 +41,14 @@ fn check(regex: &Regex, subject: &[u8], by_byte: bool) {
     {
         assert!(expected.is_none() || regex.line_starts()[usize::from(*first)], "{case}");
     }
+    if !by_byte && let Ok(text) = str::from_utf8(subject) {
+        let mut of_rest = None;
+        let searched = matcher.each_match_of_rest(format!("é{text}").as_bytes(), 2, |captures| {
+            of_rest = Some(groups(captures, regex));
+            None
+        });
+        assert!(searched.is_err() || of_rest == expected, "{case}: {of_rest:?}, not {expected:?}");
+    }
     // On a longer subject the memoized program may reach its limit where the plain one does not.
     if let Ok(text) = str::from_utf8(subject)
         && !by_byte

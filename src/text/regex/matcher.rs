@@ -66,6 +66,27 @@ impl Matcher {
         &mut self,
         subject: &[u8],
         start: usize,
+        visit: impl FnMut(Captures<'_>) -> Option<usize>,
+    ) -> Result<(), BacktrackLimit> {
+        self.search_each::<false>(subject, start, visit)
+    }
+
+    /// Like `each_match`, but each search sees only the rest of the subject from its offset, and the offsets of its
+    /// groups count from there. Unlike a call of `captures` for each rest, this takes linear time in total.
+    pub fn each_match_of_rest(
+        &mut self,
+        subject: &[u8],
+        start: usize,
+        visit: impl FnMut(Captures<'_>) -> Option<usize>,
+    ) -> Result<(), BacktrackLimit> {
+        self.search_each::<true>(subject, start, visit)
+    }
+
+    #[inline]
+    fn search_each<const SEES_ONLY_REST: bool>(
+        &mut self,
+        subject: &[u8],
+        start: usize,
         mut visit: impl FnMut(Captures<'_>) -> Option<usize>,
     ) -> Result<(), BacktrackLimit> {
         let Self { regex, prefers_bytes, scratch, repaired } = self;
@@ -74,15 +95,23 @@ impl Matcher {
         let text = if wants_bytes { None } else { simdutf8::basic::from_utf8(subject).ok() };
         let byte_programs = compiled.bytes.as_ref().filter(|_| text.is_none());
         let text = if byte_programs.is_some() { "" } else { text.unwrap_or_else(|| repair(subject, repaired)) };
-        let on_bytes = (|program| Search::Bytes(program, subject), subject.len());
-        let on_text = (|program| Search::Unicode(program, text), text.len());
         let mut stage = SearchStage::begin(subject.len(), scratch);
         let mut next = Some(start);
         while let Some(start) = next {
+            let (subject, text, start) = match SEES_ONLY_REST {
+                true => (&subject[start..], text.get(start..).unwrap_or_default(), 0),
+                false => (subject, text, start),
+            };
+            let on_bytes = (|program| Search::Bytes(program, subject), subject.len());
+            let on_text = (|program| Search::Unicode(program, text), text.len());
             let is_found = match byte_programs {
                 Some(programs) => programs.search(compiled, on_bytes, start, &mut stage, scratch)?,
                 None => compiled.unicode.search(compiled, on_text, start, &mut stage, scratch)?,
             };
+            // A memo holds for one rest only, and a new one for each would take quadratic time.
+            if SEES_ONLY_REST && let SearchStage::Hard(memo) = &mut stage {
+                *memo = None;
+            }
             next = if is_found { visit(Captures { regex, offsets: scratch.offsets() }) } else { None };
         }
         Ok(())

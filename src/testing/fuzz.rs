@@ -138,16 +138,22 @@ pub fn run_briefly(fuzz: Fuzzer, rounds: u64) {
     assert!(accepted.min(refused) > rounds / 20, "{accepted} accepted, {refused} refused");
 }
 
+/// The CPU time of this thread. Unlike the clock, it does not count the time in which a busy host ran other work.
+fn cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Runs for `TAILFWD_FUZZ_SECONDS`.
 pub fn run_for_a_while(fuzz: Fuzzer) {
     let seconds = std::env::var("TAILFWD_FUZZ_SECONDS").map_or(10, |seconds| seconds.parse().unwrap());
     let (end, seed) = (Instant::now() + Duration::from_secs(seconds), fastrand::u64(..));
     let (sender, inputs) = mpsc::channel();
     let fuzzer = std::thread::spawn(move || {
-        fuzz(seed, &mut |input| sender.send((input.to_vec(), Instant::now())).is_ok() && Instant::now() < end)
+        fuzz(seed, &mut |input| sender.send((input.to_vec(), cpu_time())).is_ok() && Instant::now() < end)
     });
     let mut last = Vec::new();
-    let mut last_start = Instant::now();
+    let mut last_start = Duration::ZERO;
     let mut slowest = (Duration::ZERO, Vec::new());
     let silence = loop {
         match inputs.recv_timeout(Duration::from_secs(30)) {
@@ -164,5 +170,5 @@ pub fn run_for_a_while(fuzz: Fuzzer) {
     println!("seed {seed}: {accepted} accepted, {refused} refused");
     let (elapsed, input) = slowest;
     let start = input[..input.len().min(1000)].escape_ascii();
-    println!("the slowest input took {elapsed:.1?} for {} bytes: \"{start}\"", input.len());
+    println!("the slowest input took {elapsed:.1?} of CPU for {} bytes: \"{start}\"", input.len());
 }

@@ -9,7 +9,7 @@
 //! Each pattern that has run has a line too, whose offset makes Fluentd ignore it:
 //! `pattern:PATTERN \t ffffffffffffffff \t FIRST_RUN \t 1:LOCAL_TIME`. See `PatternRun`.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -269,15 +269,24 @@ pub fn parse_pos_file(contents: &[u8], pos_file: &Path, by_inode: bool) -> Saved
         if let Some(target) = columns.split(|&byte| byte == b'\t').nth(4).filter(|target| target.starts_with(b"/")) {
             saved.targets.insert(OsStr::from_bytes(path).into(), OsStr::from_bytes(target).into());
         }
-        let generations = saved.positions.entry(OsStr::from_bytes(path).into()).or_default();
-        let replaces_plain_lines = !by_inode && position.modified.is_none() && position.inode != NO_INODE;
-        generations.retain(|old| {
-            (old.inode, old.head) != (position.inode, position.head)
-                && !(replaces_plain_lines && old.modified.is_none())
-        });
-        generations.push(position);
+        saved.positions.entry(OsStr::from_bytes(path).into()).or_default().push(position);
     }
+    saved.positions.values_mut().for_each(|generations| remove_replaced(generations, by_inode));
     saved
+}
+
+/// A later line replaces one for the same file. Without `by_inode`, a line of Fluentd's replaces all its earlier ones.
+fn remove_replaced(generations: &mut Vec<Position>, by_inode: bool) {
+    let mut later_files = HashSet::new();
+    let mut has_later_plain_line = false;
+    generations.reverse();
+    generations.retain(|position| {
+        let is_plain = position.modified.is_none();
+        let is_last = later_files.insert((position.inode, position.head)) && !(is_plain && has_later_plain_line);
+        has_later_plain_line |= !by_inode && is_plain && position.inode != NO_INODE;
+        is_last
+    });
+    generations.reverse();
 }
 
 fn parse_columns(columns: &str) -> Option<Position> {
@@ -344,6 +353,8 @@ mod tests {
         let ours = "4\t3\t1:004:1:004:1:4:0000000000000001";
         assert_eq!(inodes_and_offsets(&["8\t1", "9\t2"], false), [(2, 9)]);
         assert_eq!(inodes_and_offsets(&["8\t1", "9\t2", "a\t1"], true), [(2, 9), (1, 10)]);
+        let many = Vec::from_iter((0..100_000).map(|line| format!("8\t{:x}", 1 + line % 60_000)));
+        assert_eq!(inodes_and_offsets(&Vec::from_iter(many.iter().map(String::as_str)), true).len(), 60_000);
         assert_eq!(inodes_and_offsets(&[ours, "9\t2"], false), [(3, 4), (2, 9)]);
         assert_eq!(inodes_and_offsets(&["9\t2", ours], false), [(2, 9), (3, 4)]);
     }
